@@ -1,0 +1,1 @@
+"""Measure how a trained model fails, with figures that a reviewer can check."""

@@ -1,0 +1,1 @@
+"""Threats, optimisers, the attacks built from them, and the judge."""

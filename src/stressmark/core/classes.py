@@ -1,0 +1,19 @@
+"""What a model's classes are called."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ClassNames:
+    """For each class, in the order of the model's outputs, the names it goes by.
+
+    The first is the one to show. The others are synonyms and ids, such as ("tench", "Tinca tinca", "n01440764").
+    """
+
+    aliases: tuple[tuple[str, ...], ...]
+
+    def __len__(self) -> int:
+        return len(self.aliases)
+
+    def name(self, label: int) -> str:
+        return self.aliases[label][0]

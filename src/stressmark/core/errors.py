@@ -1,0 +1,47 @@
+"""Errors that a user can act on. Each says where, what, and what to do next."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class StressmarkError(Exception):
+    """Base of the errors that Stressmark raises on purpose."""
+
+
+class InputError(StressmarkError, ValueError):
+    """Bad input, refused before any work. The commands exit with 2."""
+
+
+def suggest(given: str, choices: Iterable[str]) -> str:
+    """Return a sentence that names the nearest choice, or the choices when none is near."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if near := difflib.get_close_matches(given.casefold(), by_folded, n=1):
+        return f'Did you mean "{by_folded[near[0]]}"?'
+    return f"Choose from: {listed(by_folded.values(), most=20)}."
+
+
+def listed(items: Iterable[object], *, most: int = 5) -> str:
+    """Join items for a message, and count those that do not fit."""
+    names = [str(item) for item in items]
+    shown = ", ".join(names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def describe(error: BaseException) -> str:
+    """Return someone else's exception as one short line."""
+    text = " ".join(str(error).split())
+    text = text if len(text) <= 300 else f"{text[:300]}..."
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def import_extra(module: str, *, extra: str, needed_for: str) -> ModuleType:
+    """Import an optional library, or refuse with the line that installs it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"{needed_for} needs {module}, which did not import ({error}). "
+            f'Install it from the Stressmark checkout: pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,38 @@
+"""Figures with their 95% intervals."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from stressmark.core.results import Better, Bound, Metric
+
+TAIL = 0.025
+
+
+def undefined(reason: str, *, better: Better, n: int = 0) -> Metric:
+    return Metric(value=None, n=n, better=better, reason=reason)
+
+
+def rate(hits: int, n: int, *, better: Better, bound: Bound = "neither", if_empty: str = "no samples") -> Metric:
+    """Return `hits` of `n` with the exact (Clopper-Pearson) interval."""
+    if not 0 <= hits <= n:
+        raise ValueError(f"{hits} of {n} is not a rate")
+    if n == 0:
+        return undefined(if_empty, better=better)
+    low = float(special.betaincinv(hits, n - hits + 1, TAIL)) if hits else 0.0
+    high = float(special.betaincinv(hits + 1, n - hits, 1 - TAIL)) if hits < n else 1.0
+    return Metric(value=hits / n, low=low, high=high, n=n, interval="clopper-pearson", better=better, bound=bound)
+
+
+def median(values: ArrayLike, *, better: Better, if_empty: str = "no samples") -> Metric:
+    """Return the median, with the interval between two order statistics, which assumes no distribution."""
+    ordered = np.sort(np.asarray(values, dtype=np.float64))
+    n = len(ordered)
+    if n == 0:
+        return undefined(if_empty, better=better)
+    value = float(np.median(ordered))
+    rank = int(np.count_nonzero(special.bdtr(np.arange(n), n, 0.5) <= TAIL))
+    if rank == 0:
+        return Metric(value=value, n=n, better=better, reason="an interval needs at least 6 values")
+    low, high = float(ordered[rank - 1]), float(ordered[n - rank])
+    return Metric(value=value, low=low, high=high, n=n, interval="order-statistics", better=better)

@@ -1,0 +1,75 @@
+"""Parts by name. Built-in and users' parts are found the same three ways: decorator, reference, entry point."""
+
+import importlib
+from collections.abc import Callable
+from importlib.metadata import entry_points
+from typing import Any, TypeVar
+
+from stressmark.core.errors import InputError, describe, suggest
+from stressmark.core.references import is_reference, load_reference
+
+Part = TypeVar("Part")
+
+
+class Registry:
+    """The parts of one kind. The modules in `built_in` register theirs when they are first needed."""
+
+    def __init__(self, kind: str, built_in: tuple[str, ...]) -> None:
+        self.kind = kind
+        self.group = f"stressmark.{kind}s"
+        self._built_in = built_in
+        self._parts: dict[str, Any] = {}
+
+    def register(self, name: str) -> Callable[[Part], Part]:
+        def add(part: Part) -> Part:
+            known = self._parts.get(name.lower())
+            if known is not None and _is_built_in(known):
+                if _is_built_in(part):
+                    return part
+                raise InputError(f'"{name}" is a built-in {self.kind}. Register yours under another name.')
+            self._parts[name.lower()] = part
+            return part
+
+        return add
+
+    def names(self) -> list[str]:
+        self.load_built_in()
+        return list(dict.fromkeys([*self._parts, *(point.name for point in entry_points(group=self.group))]))
+
+    def get(self, name: str) -> Any:
+        if is_reference(name):
+            return load_reference(name)
+        self.load_built_in()
+        if name.lower() in self._parts:
+            return self._parts[name.lower()]
+        for point in entry_points(group=self.group, name=name):
+            try:
+                return point.load()
+            except Exception as error:
+                raise InputError(
+                    f'The {self.kind} "{name}" ({point.value}) did not load: {describe(error)}. Reinstall its package.'
+                ) from error
+        raise InputError(f'There is no {self.kind} "{name}". {suggest(name, self.names())}')
+
+    def load_built_in(self) -> None:
+        for module in self._built_in:
+            importlib.import_module(module)
+
+
+def _is_built_in(part: object) -> bool:
+    return getattr(part, "__module__", "").startswith("stressmark.")
+
+
+ATTACKS = Registry("attack", ("stressmark.attacks.auto", "stressmark.attacks.named"))
+EVALUATIONS = Registry("evaluation", ("stressmark.evaluations.evasion.evaluation",))
+MODELS = Registry("model", ("stressmark.models.zoo",))
+READERS = Registry("reader", ("stressmark.data.readers",))
+REGISTRIES = {registry.kind: registry for registry in (EVALUATIONS, ATTACKS, MODELS, READERS)}
+
+
+def register(kind: str, name: str) -> Callable[[Part], Part]:
+    """Return a decorator that makes an attack, model, reader or evaluation available under `name`."""
+    if kind not in REGISTRIES:
+        raise InputError(f'Nothing of the kind "{kind}" can be registered. {suggest(kind, REGISTRIES)}')
+    REGISTRIES[kind].load_built_in()
+    return REGISTRIES[kind].register(name)

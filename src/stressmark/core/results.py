@@ -1,0 +1,101 @@
+"""The contents of `results.json`, format 1."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+FORMAT = 1
+
+Status = Literal["done", "inconclusive", "failed"]
+Better = Literal["higher", "lower", "neither"]
+Bound = Literal["upper", "lower", "neither"]
+
+
+class Record(BaseModel, frozen=True, allow_inf_nan=False):
+    """Strict JSON: a figure that is not finite is a fault, not a value."""
+
+
+class Metric(Record, frozen=True):
+    """A figure with its 95% interval. An undefined one has no value, and a reason."""
+
+    value: float | None
+    low: float | None = None
+    high: float | None = None
+    n: int
+    interval: str | None = None
+    better: Better
+    bound: Bound = "neither"
+    reason: str | None = None
+
+
+class Finding(Record, frozen=True):
+    """Something that the reader of a figure should know, with what to do about it."""
+
+    level: Literal["note", "warning", "error"]
+    code: str
+    message: str
+
+
+class Cost(Record, frozen=True):
+    """Work done by this invocation. Passes are counted for each sample, and a gradient is one of each."""
+
+    seconds: float = 0.0
+    forward: int = 0
+    backward: int = 0
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(
+            seconds=self.seconds + other.seconds,
+            forward=self.forward + other.forward,
+            backward=self.backward + other.backward,
+        )
+
+
+class Entry(Record, frozen=True):
+    """One variant of one evaluation. `table` and `examples` are paths inside the run folder."""
+
+    name: str
+    kind: str
+    variant: dict[str, Any]
+    status: Status
+    partial: bool = False
+    reused: bool = False
+    settings: dict[str, Any]
+    model: dict[str, Any]
+    data: dict[str, Any]
+    samples: int
+    not_evaluated: int
+    metrics: dict[str, Metric]
+    cost: Cost
+    findings: list[Finding]
+    details: dict[str, Any] = {}
+    meters: dict[str, list[Any]] = {}
+    table: str | None = None
+    examples: list[str] = []
+
+
+class Check(Record, frozen=True):
+    """One requirement, applied to one entry."""
+
+    requirement: str
+    evaluation: str
+    variant: dict[str, Any]
+    value: float | None
+    met: bool
+    reason: str | None = None
+
+
+class Results(Record, frozen=True):
+    """All that a run found."""
+
+    format: int = FORMAT
+    provenance: dict[str, Any]
+    evaluations: list[Entry]
+    requirements: list[Check] = []
+
+    @property
+    def exit_code(self) -> int:
+        """3 if an evaluation failed or is inconclusive, else 1 if a requirement is not met, else 0."""
+        if any(entry.status != "done" for entry in self.evaluations):
+            return 3
+        return 0 if all(check.met for check in self.requirements) else 1

@@ -1,0 +1,71 @@
+"""The base of all settings classes, and the value types that people type."""
+
+import math
+import numbers
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationInfo
+
+
+class Settings(BaseModel, frozen=True, extra="forbid"):
+    """Declared once, a settings class is the Python API, the plan schema and part of a result's key."""
+
+
+def parse_number(value: object) -> float:
+    """Read a finite number, also from text such as "8/255" or "1e-3"."""
+    if isinstance(value, str) and "," in value:
+        raise ValueError(f'"{value}" is not one number. Write decimals with a point, as in 0.03, or a fraction, 8/255')
+    try:
+        if isinstance(value, bool):
+            raise TypeError
+        if isinstance(value, str) and "/" in value:
+            numerator, denominator = value.split("/")
+            number = float(numerator) / float(denominator)
+        else:
+            number = float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, ZeroDivisionError):
+        raise ValueError(f"{value!r} is not a number. Write a decimal such as 0.03, or a fraction, 8/255") from None
+    if not math.isfinite(number):
+        raise ValueError(f"{value!r} is not a finite number")
+    return number
+
+
+def format_budget(value: float) -> str:
+    """Write a budget as people do: 8/255 where it is a whole or half number of grey levels, and no short decimal."""
+    levels = value * 255
+    if value != round(value, 4) and abs(2 * levels - round(2 * levels)) < 1e-9:
+        return f"{levels:g}/255"
+    return f"{value:g}"
+
+
+def _parse_numbers(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.strip("[]() ").replace(",", " ").split()
+    if hasattr(value, "reshape"):
+        return value.reshape(-1).tolist()
+    return [value] if isinstance(value, numbers.Real) else value
+
+
+def _refuse_booleans(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"{str(value).lower()} is not a whole number")
+    return value
+
+
+def fold_case(value: object) -> object:
+    """Let a choice be typed in any letter case."""
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def resolve_path(path: str | Path, info: ValidationInfo) -> Path:
+    """Make a path absolute, against the plan file's folder where there is one."""
+    folder: Path = (info.context or {}).get("folder") or Path.cwd()
+    return (folder / Path(path).expanduser()).resolve()
+
+
+Number = Annotated[float, BeforeValidator(parse_number)]
+Numbers = Annotated[tuple[Number, ...], BeforeValidator(_parse_numbers)]
+Whole = Annotated[int, Field(ge=0), BeforeValidator(_refuse_booleans)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_refuse_booleans)]
+PlanPath = Annotated[Path, AfterValidator(resolve_path)]

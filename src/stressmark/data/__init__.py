@@ -1,0 +1,1 @@
+"""Readers by layout, named data sets and sampling."""

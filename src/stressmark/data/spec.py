@@ -1,0 +1,56 @@
+"""The `data` block of a plan."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+
+from stressmark.core.references import is_reference, resolve_reference
+from stressmark.core.settings import Count, Numbers, PlanPath, Settings, fold_case, resolve_path
+
+NAMED_SETS = ("mnist", "cifar10", "cifar100")
+
+
+class DataSpec(Settings, frozen=True):
+    """Where the samples are, and how to read them."""
+
+    source: Any = Field(description="A path, a named set, file.py:factory, or in Python a Dataset or arrays.")
+    labels: PlanPath | None = Field(None, description="The labels' file, where it is not found beside the inputs.")
+    limit: Count | None = Field(None, description="Evaluate this many samples, drawn at random by the seed.")
+    range: Numbers | None = Field(None, description="The lowest and highest value an input may take; else 0 and 1.")
+    layout: Annotated[Literal["nchw", "nhwc"] | None, BeforeValidator(fold_case)] = Field(
+        None, description="The order of an image array's axes, where its shape leaves that open."
+    )
+    split: Annotated[Literal["test", "train"], BeforeValidator(fold_case)] = Field(
+        "test", description="Which part of a set that has both."
+    )
+    data_dir: PlanPath | None = Field(None, description="The folder where a named set is found or downloaded to.")
+    reader: str | None = Field(None, description="The reader to use, instead of the one that recognises the source.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_a_bare_source(cls, value: Any) -> Any:
+        return value if isinstance(value, dict | DataSpec) else {"source": value}
+
+    @field_validator("source")
+    @classmethod
+    def _resolve_source(cls, source: Any, info: ValidationInfo) -> Any:
+        if source is None or isinstance(source, int | float) or (isinstance(source, str) and not source.strip()):
+            raise ValueError("give a path, or a named set such as cifar10")
+        if isinstance(source, str) and source.lower() in NAMED_SETS:
+            return source.lower()
+        if isinstance(source, str) and is_reference(source):
+            return resolve_reference(source, info)
+        return str(resolve_path(source, info)) if isinstance(source, str | Path) else source
+
+    @field_validator("reader")
+    @classmethod
+    def _resolve_reader(cls, reader: str | None, info: ValidationInfo) -> str | None:
+        return reader and resolve_reference(reader, info)
+
+    @field_validator("range")
+    @classmethod
+    def _check_range(cls, bounds: tuple[float, ...] | None) -> tuple[float, ...] | None:
+        if bounds is not None and (len(bounds) != 2 or bounds[0] >= bounds[1]):
+            raise ValueError("a range is two numbers, the lower one first, such as 0,1")
+        return bounds

@@ -1,0 +1,1 @@
+"""Each kind of evaluation, as a graph of keyed units."""

@@ -1,0 +1,1 @@
+"""Loaders by source, and preparation for speed."""

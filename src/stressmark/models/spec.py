@@ -1,0 +1,53 @@
+"""The `model` block of a plan."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+
+from stressmark.core.references import is_reference, resolve_reference
+from stressmark.core.settings import Numbers, PlanPath, Settings, fold_case, resolve_path
+
+SCHEMES = ("builtin", "timm", "torchvision", "hf")
+
+
+class ModelSpec(Settings, frozen=True):
+    """Where the model is, and what surrounds it."""
+
+    source: Any = Field(description="file.py:factory, module:factory, builtin:, timm:, torchvision:, hf: or a file.")
+    weights: PlanPath | None = Field(None, description="A .safetensors, .pt or .pth file of weights.")
+    args: dict[str, Any] = Field({}, description="Keyword arguments for the factory.")
+    mean: Numbers | None = Field(None, description="Subtracted from each channel, inside the model.")
+    std: Numbers | None = Field(None, description="Divides each channel, inside the model.")
+    class_names: tuple[str, ...] | PlanPath | None = Field(
+        None, description="The classes in the order of the model's outputs: a list, or a file with one on each line."
+    )
+    outputs: Annotated[Literal["auto", "logits", "probabilities"], BeforeValidator(fold_case)] = Field(
+        "auto", description="What the model returns."
+    )
+    output_key: str | None = Field(None, description="Which entry of a dict or object holds the scores.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_a_bare_source(cls, value: Any) -> Any:
+        return value if isinstance(value, dict | ModelSpec) else {"source": value}
+
+    @field_validator("source")
+    @classmethod
+    def _resolve_source(cls, source: Any, info: ValidationInfo) -> Any:
+        if callable(source):
+            return source
+        if not isinstance(source, str | Path) or not str(source).strip():
+            raise ValueError("give file.py:factory, a hub model such as timm:resnet18, or a model file")
+        if isinstance(source, str) and source.partition(":")[0] in SCHEMES:
+            return source
+        if isinstance(source, str) and is_reference(source):
+            return resolve_reference(source, info)
+        return str(resolve_path(source, info))
+
+    @field_validator("std")
+    @classmethod
+    def _check_std(cls, std: tuple[float, ...] | None) -> tuple[float, ...] | None:
+        if std is not None and (not std or min(std) <= 0):
+            raise ValueError("each standard deviation must be above 0")
+        return std

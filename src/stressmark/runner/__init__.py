@@ -1,0 +1,1 @@
+"""The plan, the executors that run its units, and requirements."""

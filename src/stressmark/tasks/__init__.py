@@ -1,0 +1,1 @@
+"""For each task: objectives, goals, metrics and the training loss."""

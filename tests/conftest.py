@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real samples and public checkpoints."""
+    folder = os.environ.get("STRESSMARK_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("needs real data: set STRESSMARK_TEST_DATA to its folder")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def real_nets(real_data):
+    """The model file that holds the architectures of the public checkpoints."""
+    nets = real_data.parent / "models" / "nets.py"
+    if not nets.is_file():
+        pytest.skip("needs models/nets.py beside the folder that STRESSMARK_TEST_DATA names")
+    return nets
