@@ -1,0 +1,88 @@
+"""The one form in which every evaluation sees a classifier."""
+
+import itertools
+
+import torch
+from torch import Tensor, nn
+
+from stressmark.core.errors import InputError, describe
+from stressmark.core.results import Finding
+from stressmark.core.seeds import seeded_globals
+from stressmark.models.calibration import Reading, decide, explain
+from stressmark.models.lending import lend
+from stressmark.models.outputs import to_scores, unwrap, width_of
+from stressmark.models.preprocessing import Preprocessing
+from stressmark.models.squashing import Squashed, SquashWatcher
+
+
+class Classifier(nn.Module):
+    """Raw float32 inputs, (N, C, H, W) or (N, D), to float32 scores (N, K >= 2) on a logit scale.
+
+    The argmax of the scores is the user's own prediction. All preprocessing happens inside, in the gradient path.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        preprocessing: Preprocessing | None = None,
+        *,
+        outputs: str = "auto",
+        output_key: str | None = None,
+    ) -> None:
+        super().__init__()
+        self.preprocessing = preprocessing or Preprocessing(None, None)
+        self.module = module
+        # Not eval(), which would reach the user's module while it is not lent.
+        self.training = self.preprocessing.training = False
+        self.outputs, self.output_key = outputs, output_key
+        tensors = itertools.chain(module.parameters(), module.buffers())
+        self.input_dtype = next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), torch.float32)
+        self.reading: Reading | None = None
+        self.findings: list[Finding] = []
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.reading is None:
+            raise RuntimeError("Call calibrate() before using the classifier.")
+        output, squashed = self._run(x, watched=self.reading.watched)
+        rows = output.reshape(x.shape[0], -1)
+        return to_scores(rows, self.reading.scale, squashed.logits.reshape(rows.shape) if squashed else None)
+
+    def calibrate(self, batch: Tensor) -> int:
+        """Settle what the outputs are from a few real samples, and return the number of classes."""
+        self.preprocessing.check(batch)
+        # Two sizes, both above 1: only then does the output's first axis show whether it counts samples.
+        larger = torch.cat([batch, batch[:1], batch[:1]])
+        # Lent once more, so that a model that adapts to its inputs keeps nothing of the probes.
+        with torch.no_grad(), seeded_globals(0, "calibrate"), lend(self.module, batch.device):
+            try:
+                width_of(self._run(larger[:-1], watched=False)[0], len(larger) - 1)
+                output, squashed = self._run(larger, watched=True)
+            except InputError:
+                raise
+            except Exception as error:
+                raise InputError(
+                    f"The model failed on samples of the shape {tuple(batch.shape[1:])} with {describe(error)}. "
+                    "Check that the data has the channels and size that the model was built for, "
+                    "and that the model takes one tensor with any number of samples."
+                ) from error
+            width = width_of(output, len(larger))
+            rows = output.reshape(len(larger), width)
+            if rows.isnan().any(1).all():
+                raise InputError("The model returns NaN for every sample tried. Check its weights, mean and std.")
+            self.reading = decide(rows, squashed, self.outputs, batch, self._rows)
+        self.findings = explain(self.reading, width, self.outputs)
+        return max(width, 2)
+
+    def _rows(self, x: Tensor) -> Tensor:
+        return self._run(x, watched=False)[0].reshape(len(x), -1)
+
+    def _run(self, x: Tensor, *, watched: bool) -> tuple[Tensor, Squashed | None]:
+        x = self.preprocessing(x)
+        if x.dtype != self.input_dtype:
+            x = x.to(self.input_dtype)
+        if not watched:
+            return unwrap(self.module(x), self.output_key), None
+        with SquashWatcher() as watcher:
+            returned = self.module(x)
+        output = unwrap(returned, self.output_key)
+        return output, watcher.behind(output)

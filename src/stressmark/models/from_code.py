@@ -1,0 +1,108 @@
+"""Models from Python: live objects, `file.py:factory`, `package.module:factory` and `builtin:NAME`."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from stressmark.core.errors import InputError, describe
+from stressmark.core.references import importable, load_reference, reference_file
+from stressmark.core.registry import MODELS
+from stressmark.core.results import Finding
+from stressmark.models.reach import reachable
+from stressmark.models.source import Source
+from stressmark.models.spec import ModelSpec
+
+
+class Function(nn.Module):
+    """A plain callable on tensors, as a module whose children are the modules that it visibly uses."""
+
+    def __init__(self, function: Callable[[Tensor], Any]) -> None:
+        super().__init__()
+        self.function = function
+        self.used = nn.ModuleList(item for item in reachable(function) if isinstance(item, nn.Module))
+        self.training = self.used.training = False
+
+    def forward(self, x: Tensor) -> Any:
+        return self.function(x)
+
+
+def from_live(spec: ModelSpec) -> Source:
+    name = f"live {getattr(spec.source, '__name__', type(spec.source).__name__)}"
+    if not isinstance(spec.source, nn.Module) and _is_factory(spec.source, spec.args):
+        return _built(spec.source, spec, name)
+    if spec.weights is not None or spec.args:
+        raise InputError(
+            f"model.{'weights' if spec.weights else 'args'} cannot be applied to a {name}, which is used as it is and "
+            "never changed. Load the weights yourself, or pass the class or function that builds the model."
+        )
+    source = _wrapped(spec.source, name)
+    if any(part.training for part in reachable(source.module) if isinstance(part, nn.Module)):
+        message = "The model came in train mode. It is evaluated in eval mode, and handed back as it came."
+        source.findings.append(Finding(level="note", code="train_mode", message=message))
+    return source
+
+
+def from_builtin(spec: ModelSpec) -> Source:
+    return _built(MODELS.get(spec.source.partition(":")[2]), spec, spec.source)
+
+
+def from_reference(spec: ModelSpec) -> Source:
+    file = reference_file(spec.source)
+    found = load_reference(spec.source)
+    if isinstance(found, nn.Module) and not spec.args:
+        source = Source(found, spec.source)
+        source.findings += _unless_weights(spec)
+    elif isinstance(found, nn.Module) or not callable(found):
+        raise InputError(
+            f"{spec.source} is a {type(found).__name__} object. Name the function or class that builds the model."
+        )
+    else:
+        with importable(file.parent if file else Path.cwd()):
+            source = _built(found, spec, spec.source)
+    return source
+
+
+def _is_factory(candidate: Callable[..., Any], args: dict[str, Any]) -> bool:
+    """Tell a factory, which can be called with `args` alone, from a model, which needs an input."""
+    if isinstance(candidate, type):
+        return True
+    try:
+        signature = inspect.signature(candidate)
+        signature.bind(**args)
+    except (TypeError, ValueError):
+        return False
+    # A wrapper that takes *args says nothing of what it needs, and is most often a decorated forward.
+    return all(parameter.kind != parameter.VAR_POSITIONAL for parameter in signature.parameters.values())
+
+
+def _built(factory: Callable[..., Any], spec: ModelSpec, description: str) -> Source:
+    try:
+        built = factory(**spec.args)
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(
+            f"{description}: building the model failed with {describe(error)}. "
+            "Mend that, or give the arguments that it needs in model.args."
+        ) from error
+    if not callable(built) or isinstance(built, type):
+        raise InputError(f"{description} returned a {type(built).__name__}. Make it return a torch.nn.Module.")
+    source = _wrapped(built, description)
+    source.findings += _unless_weights(spec)
+    return source
+
+
+def _wrapped(model: Any, description: str) -> Source:
+    if isinstance(model, nn.Module):
+        return Source(model, description)
+    return Source(Function(model), description, reusable=False)
+
+
+def _unless_weights(spec: ModelSpec) -> list[Finding]:
+    if spec.weights is not None:
+        return []
+    message = "No weights were given. Unless the model's code loads its own, it is untrained: pass --weights FILE."
+    return [Finding(level="warning", code="no_weights", message=message)]

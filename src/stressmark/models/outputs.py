@@ -1,0 +1,107 @@
+"""From whatever a model returns to scores on a logit scale."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from stressmark.core.errors import InputError, listed, suggest
+
+Scale = Literal["logits", "probabilities", "log_probabilities"]
+
+# Far enough above float32's smallest number that the log's gradient, 1 / p, leaves room for what multiplies it.
+_LEAST_PROBABILITY = 1e-30
+
+
+def unwrap(output: object, key: str | None) -> Tensor:
+    """Return the tensor of scores in a model's output: the entry `key`, else `logits`, else the only tensor."""
+    if isinstance(output, Tensor):
+        if key is not None:
+            raise InputError(f'model.output_key is "{key}", but the model returns a plain tensor. Leave the key out.')
+        return output
+    tensors = {name: value for name, value in _entries(output).items() if isinstance(value, Tensor)}
+    if not tensors:
+        raise InputError(
+            f"The model returns a {type(output).__name__} that holds no tensor. Make it return a tensor of class scores."
+        )
+    if key is not None:
+        if key not in tensors:
+            raise InputError(f'model.output_key: the model returns no tensor "{key}". {suggest(key, tensors)}')
+        return tensors[key]
+    if "logits" in tensors:
+        return tensors["logits"]
+    if len(tensors) > 1:
+        shapes = listed((f'"{name}" {tuple(value.shape)}' for name, value in tensors.items()), most=10)
+        raise InputError(f"The model returns several tensors: {shapes}. Name the class scores with model.output_key.")
+    return next(iter(tensors.values()))
+
+
+def _entries(output: Any) -> dict[str, object]:
+    if isinstance(output, Mapping):
+        return {str(name): value for name, value in output.items()}
+    if isinstance(output, tuple | list):
+        return dict(zip(getattr(output, "_fields", map(str, range(len(output)))), output, strict=True))
+    return {
+        name: getattr(output, name) for name in getattr(output, "__slots__", None) or getattr(output, "__dict__", ())
+    }
+
+
+def width_of(output: Tensor, samples: int) -> int:
+    """Return how many scores each sample has, or refuse an output that is not one row of scores for each."""
+    if not output.is_floating_point():
+        raise InputError(
+            f"The model returns {output.dtype} values, which look like labels. Make it return its logits or probabilities."
+        )
+    if output.ndim == 0 or len(output) != samples or output.numel() == 0 or sum(n > 1 for n in output.shape[1:]) > 1:
+        raise InputError(
+            f"For {samples} samples the model returns the shape {tuple(output.shape)}. "
+            f"A classifier must return one row of class scores for each, ({samples}, classes)."
+        )
+    return output.shape[1:].numel()
+
+
+def in_unit_range(rows: Tensor) -> bool:
+    return bool(((rows >= 0) & (rows <= 1 + _slack(rows))).all())
+
+
+def sums_to_one(rows: Tensor) -> bool:
+    return bool(((rows.double().sum(1) - 1).abs() <= _slack(rows)).all())
+
+
+def _slack(rows: Tensor) -> float:
+    return max(1e-4, 4 * torch.finfo(rows.dtype).eps)
+
+
+def to_scores(rows: Tensor, scale: Scale, logits: Tensor | None) -> Tensor:
+    """Return float32 scores (N, K >= 2) for output `rows`. `logits`, where known, are what was squashed into them."""
+    single = rows.shape[1] == 1
+    if scale == "logits" and rows.dtype != torch.float64:
+        return _against_zero(rows.float()) if single else rows.float()
+    if logits is not None:
+        # The product carries over a NaN that the squashing made of infinite logits.
+        scores = logits.float() + 0 * rows.detach().clamp(0, 1).float()
+    elif scale == "probabilities":
+        scores = _log(rows) - _log(1 - rows) if single else _log(rows)
+    else:
+        scores = (rows if scale == "logits" else rows.clamp_min(math.log(_LEAST_PROBABILITY))).float()
+    if single:
+        return _with_winner(_against_zero(scores), (rows > (0.0 if scale == "logits" else 0.5)).long())
+    return _with_winner(scores, rows.argmax(1, keepdim=True))
+
+
+def _log(probabilities: Tensor) -> Tensor:
+    return probabilities.float().clamp_min(_LEAST_PROBABILITY).log()
+
+
+def _against_zero(logit: Tensor) -> Tensor:
+    return torch.cat([torch.zeros_like(logit), logit], dim=1)
+
+
+def _with_winner(scores: Tensor, winner: Tensor) -> Tensor:
+    """Lift the user's own prediction just above the rest in rows where rounding or saturation made them differ."""
+    values = scores.detach()
+    best, leader = values.amax(1, keepdim=True), values.argmax(1, keepdim=True)
+    lift = best - values.gather(1, winner) + 1e-6 * (1 + values.abs().gather(1, winner) + best.abs())
+    return scores.scatter_add(1, winner, torch.where(leader == winner, 0.0, lift))

@@ -1,0 +1,111 @@
+"""Resizing, cropping and normalising as differentiable operations, so that budgets stay in raw input units."""
+
+import functools
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from stressmark.core.errors import InputError
+
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """How a hub model's images are sized. Pairs are (height, width).
+
+    `resize` is an exact size, or the length of the shorter side. `crop_rounding` settles an odd margin: torchvision and
+    timm round half to even, and Hugging Face rounds down.
+    """
+
+    resize: int | tuple[int, int] | None = None
+    crop: tuple[int, int] | None = None
+    interpolation: Interpolation = "bilinear"
+    crop_rounding: Literal["even", "down"] = "even"
+    channels: int = 3
+
+    def resized(self, height: int, width: int) -> tuple[int, int]:
+        if not isinstance(self.resize, int):
+            return self.resize or (height, width)
+        longer = int(self.resize * max(height, width) / min(height, width))
+        return (self.resize, longer) if height <= width else (longer, self.resize)
+
+
+class Preprocessing(nn.Module):
+    """Raw inputs to what the module expects. The result never shares memory with the input."""
+
+    mean: Tensor | None
+    std: Tensor | None
+
+    def __init__(
+        self, mean: tuple[float, ...] | None, std: tuple[float, ...] | None, geometry: Geometry | None = None
+    ) -> None:
+        super().__init__()
+        self.geometry = geometry
+        for name, values in (("mean", mean), ("std", std)):
+            self.register_buffer(name, None if values is None else torch.tensor(values, dtype=torch.float32))
+
+    def check(self, batch: Tensor) -> None:
+        """Refuse inputs that do not fit, above all those that would broadcast in silence."""
+        channels = batch.shape[1]
+        if self.geometry is not None:
+            if batch.ndim != 4 or channels not in (1, self.geometry.channels):
+                raise InputError(
+                    f"The model takes images of {self.geometry.channels} channels, but a sample has the shape "
+                    f"{tuple(batch.shape[1:])}. Check that the data belongs to this model."
+                )
+            channels = self.geometry.channels
+        for name, values in (("mean", self.mean), ("std", self.std)):
+            if values is not None and len(values) not in (1, channels):
+                unit = "feature" if batch.ndim == 2 else "channel"
+                raise InputError(
+                    f"model.{name} has {len(values)} values, but the data has {channels} {unit}(s). "
+                    f"Give --{name} one value, or one for each {unit}."
+                )
+
+    def forward(self, raw: Tensor) -> Tensor:
+        x = raw if self.geometry is None else _fit(raw, self.geometry)
+        shape = (1, -1) + (1,) * (x.ndim - 2)
+        if self.mean is not None:
+            x = x - self.mean.view(shape)
+        if self.std is not None:
+            x = x / self.std.view(shape)
+        return x.clone() if x is raw else x
+
+
+def _fit(x: Tensor, geometry: Geometry) -> Tensor:
+    height, width = x.shape[-2:]
+    resized = geometry.resized(height, width)
+    final = geometry.crop or resized
+    # Columns first, with a clamp after each pass, as in Pillow, whose passes each end in 8 bits.
+    for axis, source, middle, target in ((3, width, resized[1], final[1]), (2, height, resized[0], final[0])):
+        margin = (middle - target) / 2
+        start = round(margin) if geometry.crop_rounding == "even" and margin > 0 else int(margin // 1)
+        if source == middle and target <= middle:
+            x = x if target == middle else x.narrow(axis, start, target).contiguous()
+            continue
+        matrix = _resampling_matrix(source, middle, start, target, geometry.interpolation, x.device)
+        x = x @ matrix.T if axis == 3 else matrix @ x
+        if geometry.interpolation in ("bicubic", "lanczos"):
+            x = x.clamp(0.0, 1.0)
+    return x.repeat(1, geometry.channels, 1, 1) if x.shape[1] != geometry.channels else x
+
+
+@functools.lru_cache(maxsize=32)
+def _resampling_matrix(
+    source: int, resized: int, start: int, length: int, interpolation: Interpolation, device: torch.device
+) -> Tensor:
+    """Return the (length, source) matrix that resizes one axis and keeps `length` pixels from `start`.
+
+    Resampling is linear, so Pillow's own weights are what it makes of an identity matrix. Pixels outside are black.
+    """
+    from PIL import Image
+
+    identity = Image.fromarray(np.eye(source, dtype=np.float32))
+    weights = identity.resize((source, resized), Image.Resampling[interpolation.upper()])
+    window = np.array(weights.crop((0, start, source, start + length)), dtype=np.float32)
+    with torch.inference_mode(False):  # A cached inference tensor could not take part in a later backward pass.
+        return torch.from_numpy(window).to(device)

@@ -1,0 +1,24 @@
+"""What each kind of source hands to `load_model`."""
+
+from dataclasses import dataclass, field
+
+from torch import nn
+
+from stressmark.core.classes import ClassNames
+from stressmark.core.results import Finding
+from stressmark.models.preprocessing import Geometry
+
+
+@dataclass
+class Source:
+    """A module with what came with it. `identity` is whatever else decides its behaviour, for the hash."""
+
+    module: nn.Module
+    description: str
+    geometry: Geometry | None = None
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    class_names: ClassNames | None = None
+    identity: list[object] = field(default_factory=list)
+    reusable: bool = True
+    findings: list[Finding] = field(default_factory=list)
