@@ -1,0 +1,114 @@
+"""Image files, decoded to grey or RGB pixels."""
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
+
+from stressmark.core.errors import InputError, describe
+from stressmark.core.files import require_file
+from stressmark.data.source import Inputs, Inspection, Item, Layout, digest_content
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
+    *(".ppm", ".pgm", ".pbm", ".pnm"),
+)
+_GREY_MODES = ("1", "L", "LA", "La", "I", "F")
+_UPRIGHT = 1
+_QUARTER_TURNS = (5, 6, 7, 8)
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def is_grey(image: Image.Image) -> bool:
+    if image.mode in ("P", "PA"):
+        palette = image.getpalette() or []
+        return palette[0::3] == palette[1::3] == palette[2::3]
+    return image.mode.partition(";")[0] in _GREY_MODES
+
+
+def pixels(image: Image.Image, *, grey: bool) -> NDArray[Any]:
+    """Return (H, W, 1 or 3) values: uint8, or floats for deeper images, which `convert` would clip to white."""
+    if image.mode == "F" or image.mode.startswith("I"):
+        values = np.asarray(image).astype(np.float32) / (1 if image.mode == "F" else 65535)
+        return np.repeat(values[..., None], 1 if grey else 3, axis=2)
+    if image.mode == "P":
+        image = image.convert("RGBA")
+    return np.atleast_3d(np.asarray(image.convert("L" if grey else "RGB")))
+
+
+class ImageFiles(Inputs):
+    """Files named by posix paths relative to `root`."""
+
+    def __init__(self, root: Path, names: Sequence[str]) -> None:
+        self._root, self._names = root, names
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def sample_id(self, row: int) -> str:
+        return self._names[row]
+
+    def item(self, row: int) -> Item:
+        with self._open(row) as (image, _):
+            return Item(pixels(ImageOps.exif_transpose(image), grey=self._all_grey), "nhwc")
+
+    def inspect(self, row: int, layout: Layout | None) -> Inspection:
+        with self._open(row) as (image, content):
+            orientation = image.getexif().get(ExifTags.Base.Orientation, _UPRIGHT)
+            remark = _remark(image, orientation)
+            if image.format in ("JPEG", "MPO"):
+                height, width = image.size if orientation in _QUARTER_TURNS else image.size[::-1]
+                # Decoding at an eighth of the size still reads every byte.
+                image.draft(None, (1, 1))
+                values = pixels(image, grey=self._all_grey)
+            else:
+                values = pixels(ImageOps.exif_transpose(image), grey=self._all_grey)
+                height, width = values.shape[:2]
+        shape = (height, width, values.shape[2])
+        digest = digest_content(f"image file {shape}", content)
+        return Inspection(
+            digest, shape, values.dtype.str, "nhwc", float(values.min()), float(values.max()), None, remark
+        )
+
+    @cached_property
+    def _all_grey(self) -> bool:
+        # Asked of every file, not only the selected: a limit must not change how a sample is read.
+        for name in self._names:
+            with suppress(Exception), Image.open(self._root / name) as image:
+                if not is_grey(image):
+                    return False
+        return True
+
+    @contextmanager
+    def _open(self, row: int) -> Iterator[tuple[Image.Image, bytes]]:
+        path = require_file(self._root / self._names[row], "the image")
+        # Training scripts often switch this on, and Pillow then fills the missing part of a file with grey.
+        tolerant, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, False
+        try:
+            content = path.read_bytes()
+            with Image.open(io.BytesIO(content)) as image:
+                yield image, content
+        except Exception as error:
+            reason = "no known format" if isinstance(error, UnidentifiedImageError) else describe(error)
+            raise InputError(f"{path}: the image cannot be read ({reason}). Replace the file, or remove it.") from error
+        finally:
+            ImageFile.LOAD_TRUNCATED_IMAGES = tolerant
+
+
+def _remark(image: Image.Image, orientation: object) -> str | None:
+    if orientation in range(_UPRIGHT + 1, 9):
+        return "were turned upright by their EXIF tag"
+    if image.has_transparency_data:
+        return "have transparency, which was dropped"
+    if image.mode.startswith("I"):
+        return "have 16 bits, and were divided by 65535"
+    return None

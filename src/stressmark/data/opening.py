@@ -1,0 +1,118 @@
+"""From a `data` block to checked samples."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch.utils.data import DataLoader
+
+from stressmark.core.classes import ClassNames
+from stressmark.core.errors import InputError
+from stressmark.core.hashing import digest
+from stressmark.core.seeds import seeded_globals, stream
+from stressmark.data.checks import UNIT_RANGE, survey
+from stressmark.data.dispatch import find_source
+from stressmark.data.labels import resolve_labels
+from stressmark.data.layouts import find_layout
+from stressmark.data.live import split_pair, stack_labels
+from stressmark.data.samples import CheckedSamples
+from stressmark.data.selection import LabelSpan, Selection
+from stressmark.data.source import Source, note
+from stressmark.data.spec import DataSpec
+
+
+def open_data(spec: DataSpec, *, seed: int, class_names: ClassNames | None) -> Selection:
+    """Draw the samples and make every check on them. `class_names` are the model's."""
+    # A factory may split its data at random: seeded, it does so alike in each process, and the caller's state is kept.
+    with seeded_globals(seed, "data"):
+        source = find_source(spec)
+        with _naming(describe_source(spec)):
+            return _select(source, spec, seed, class_names)
+
+
+def describe_source(spec: DataSpec) -> str:
+    """Return the path or name of the data, or a few words for an object in memory."""
+    source = spec.source
+    if isinstance(source, str | Path):
+        return str(source)
+    inputs, _ = split_pair(source.dataset if isinstance(source, DataLoader) else source)
+    if isinstance(inputs, list | tuple):
+        return f"list of {len(inputs)} samples"
+    is_array = hasattr(inputs, "__array__") and hasattr(inputs, "shape")
+    return f"arrays {tuple(inputs.shape)}" if is_array else type(inputs).__name__
+
+
+def _select(source: Source, spec: DataSpec, seed: int, class_names: ClassNames | None) -> Selection:
+    inputs, size = source.inputs, len(source.inputs)
+    _check_lengths(source)
+    rows = stream(seed, "order").permutation(size)[: spec.limit].astype(np.int64)
+    row_list: list[int] = rows.tolist()
+    # Where all labels are at hand they come first: their faults are quicker to find than those of the inputs.
+    labels = None if source.labels is None else resolve_labels(source.labels, source, class_names, inputs.sample_id)
+    labelled_rows: Sequence[int] = range(size)
+    ids = labels.ids[rows] if labels else None
+
+    declared = (spec.range[0], spec.range[1]) if spec.range else None
+    layout = find_layout(inputs, spec.layout)
+    found = survey(inputs, row_list, layout, declared)
+    if labels is None and any(label is not None for label in found.labels):
+        stored = _item_labels(found.labels)
+        labels = resolve_labels(stored, source, class_names, lambda place: inputs.sample_id(row_list[place]))
+        labelled_rows, ids = row_list, labels.ids
+
+    findings = [*source.findings, *(labels.findings if labels else []), *found.findings]
+    if spec.limit and spec.limit > size:
+        findings.append(note("limit_above_size", f"The limit is {spec.limit}, but the data has only {size} samples."))
+    span = None
+    if labels:
+        highest_row = labelled_rows[int(labels.ids.argmax())]
+        span = LabelSpan(int(labels.ids.min()), int(labels.ids.max()), inputs.sample_id(highest_row))
+    low, high = declared or UNIT_RANGE
+    expected = dict(zip(row_list, found.digests, strict=True)) if inputs.runs_user_code else {}
+    return Selection(
+        samples=CheckedSamples(inputs, layout, (low, high), expected),
+        rows=rows,
+        labels=ids,
+        shapes=found.shapes,
+        low=low,
+        high=high,
+        digests=found.digests,
+        hash=digest(row_list, found.digests, None if ids is None else ids.tolist()),
+        class_names=labels.names if labels else class_names,
+        findings=findings,
+        label_span=span,
+        ordered_by=labels.ordered_by if labels else None,
+    )
+
+
+def _check_lengths(source: Source) -> None:
+    size = len(source.inputs)
+    if size == 0:
+        raise InputError("there are no samples. Check the path and the split.")
+    if source.labels is None:
+        return
+    if source.labels.ndim == 0:
+        raise InputError(f"the labels are a single value. Give one for each of the {size} samples.")
+    if (count := len(source.labels)) != size:
+        raise InputError(
+            f"there are {size} inputs but {count} labels, so sample {min(size, count)} has no "
+            f"{'label' if count < size else 'input'}. Give one label for each input, in the same order."
+        )
+
+
+def _item_labels(labels: list[Any]) -> Any:
+    if any(label is None for label in labels):
+        raise InputError("some items have a label and some have none. Give each item as (x, y).")
+    return stack_labels(labels)
+
+
+@contextmanager
+def _naming(where: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if str(error).startswith(where):
+            raise
+        raise InputError(f"{where}: {error}") from error

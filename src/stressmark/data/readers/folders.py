@@ -1,0 +1,72 @@
+"""Folders of image files."""
+
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from stressmark.core.errors import InputError, listed
+from stressmark.core.results import Finding
+from stressmark.data.images import ImageFiles, is_image_name
+from stressmark.data.readers.csv_file import read_manifest
+from stressmark.data.source import Source, note, warning
+from stressmark.data.spec import DataSpec
+from stressmark.data.splits import ALL_SPLIT_NAMES, pick_split
+from stressmark.data.tables import read_table
+
+_SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir")
+_SIDECAR_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".xml", ".md", ".yaml", ".yml")
+
+
+def read_folders(path: Path, spec: DataSpec) -> Source | None:
+    """Images in one folder for each class, or in a flat folder without labels; also under test/, val/ or train/."""
+    if not path.is_dir():
+        return None
+    if spec.labels:
+        return read_manifest(read_table(spec.labels), spec.split, root=path)
+    root = _split_folder(path, spec.split)
+    files = sorted(_files(root))
+    images = [name for name in files if is_image_name(name)]
+    if not images:
+        return None
+    in_classes = [name for name in images if "/" in name]
+    if in_classes and len(in_classes) < len(images):
+        loose = listed(name for name in images if "/" not in name)
+        raise InputError(f"{root}: {loose} lie beside the class folders, without a class. Move them into one, or away.")
+    labels = np.array([name.partition("/")[0] for name in images]) if in_classes else None
+    findings = _skipped([name for name in files if not is_image_name(name) and name != "classes.txt"])
+    if root != path:
+        findings.append(note("split", f"The samples are those in the folder {root.name}."))
+    return Source(ImageFiles(root, images), labels, folders=[root], findings=findings)
+
+
+def _visible(folder: Path) -> list[Path]:
+    return [entry for entry in folder.iterdir() if entry.name[0] != "." and entry.name.lower() not in _SYSTEM_FILES]
+
+
+def _files(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) -> Iterator[str]:
+    # Links are followed, as subsets are often made of them, but not round a loop.
+    if (real := folder.resolve()) in above:
+        return
+    for entry in _visible(folder):
+        if entry.is_dir():
+            yield from _files(entry, f"{prefix}{entry.name}/", (*above, real))
+        else:
+            yield prefix + entry.name
+
+
+def _split_folder(path: Path, split: str) -> Path:
+    folders = [entry.name for entry in _visible(path) if entry.is_dir() and any(map(is_image_name, _files(entry)))]
+    splits = sorted(name for name in folders if name.casefold() in ALL_SPLIT_NAMES)
+    # One "train" among other folders is the vehicle.
+    if len(splits) > 1 or (splits and len(folders) == 1):
+        return path / pick_split(splits, split, path)
+    return path
+
+
+def _skipped(names: list[str]) -> list[Finding]:
+    if not names:
+        return []
+    doubtful = [name for name in names if PurePosixPath(name).suffix.lower() not in _SIDECAR_SUFFIXES]
+    message = f"Skipped {len(names)} files that are not images of a known format: {listed(doubtful or names, most=3)}."
+    return [(warning if doubtful else note)("files_skipped", message)]

@@ -1,0 +1,119 @@
+"""Arrays on disk, read a row at a time.
+
+Reads are positioned, not mapped: rows come in random order, and mapped pages would stay resident.
+"""
+
+import math
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from io import BufferedIOBase
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stressmark.core.errors import InputError
+from stressmark.data.source import Inputs, Item, Layout, Shape
+
+BLOCK_BYTES = 1 << 20
+_REORDER_BYTES = 16 << 20
+
+
+class OpenFile:
+    """A file that threads and forked processes can read at any offset. It closes with its last user."""
+
+    def __init__(self, file: IO[bytes], where: str) -> None:
+        self.where = where
+        self._file = file
+        self._lock = threading.Lock()
+        weakref.finalize(self, file.close)
+
+    @classmethod
+    def at(cls, path: Path) -> "OpenFile":
+        return cls(path.open("rb"), str(path))
+
+    @classmethod
+    def scratch(cls, where: str) -> "OpenFile":
+        """Return an empty file without a name, which cannot outlive the process."""
+        return cls(tempfile.TemporaryFile(), where)
+
+    @classmethod
+    def copy_of(cls, stream: IO[bytes] | BufferedIOBase, where: str) -> "OpenFile":
+        copy = cls.scratch(where)
+        shutil.copyfileobj(stream, copy._file, BLOCK_BYTES)
+        copy._file.flush()
+        return copy
+
+    @property
+    def size(self) -> int:
+        return os.fstat(self._file.fileno()).st_size
+
+    def append(self, content: bytes) -> None:
+        self._file.write(content)
+        self._file.flush()
+
+    def read(self, offset: int, count: int) -> bytes:
+        if hasattr(os, "pread"):
+            content = os.pread(self._file.fileno(), count, offset)
+        else:
+            with self._lock:
+                self._file.seek(offset)
+                content = self._file.read(count)
+        if len(content) < count:
+            raise self.cut_off(offset + count)
+        return content
+
+    def cut_off(self, needed: int) -> InputError:
+        return InputError(
+            f"{self.where}: the file is cut off, at {self.size:,} of {needed:,} bytes. Copy or download it again."
+        )
+
+
+class RowFile(Inputs):
+    """An array of `shape` that starts at `offset`, with `gap` other bytes between its rows."""
+
+    def __init__(
+        self,
+        file: OpenFile,
+        shape: Shape,
+        dtype: np.dtype[Any],
+        *,
+        offset: int = 0,
+        gap: int = 0,
+        layout: Layout | None = None,
+    ) -> None:
+        self._file, self._shape, self._dtype, self._offset, self._layout = file, shape, dtype, offset, layout
+        self._row_bytes = math.prod(shape[1:]) * dtype.itemsize
+        self._stride = self._row_bytes + gap
+        if file.size < (end := offset + shape[0] * self._stride - gap):
+            raise file.cut_off(end)
+
+    def __len__(self) -> int:
+        return self._shape[0]
+
+    def item(self, row: int) -> Item:
+        content = self._file.read(self._offset + row * self._stride, self._row_bytes)
+        return Item(np.frombuffer(content, self._dtype).reshape(self._shape[1:]), self._layout)
+
+    def whole(self) -> NDArray[Any]:
+        """Load every row at once. For labels, never for inputs."""
+        content = self._file.read(self._offset, len(self) * self._stride)
+        return np.frombuffer(content, self._dtype).reshape(self._shape)
+
+
+def from_fortran_order(file: OpenFile, shape: Shape, dtype: np.dtype[Any], *, offset: int) -> RowFile:
+    """Copy a column-major array, whose every row is spread over the file, into one whose rows are contiguous."""
+    count, width = shape[0], math.prod(shape[1:])
+    step = max(1, _REORDER_BYTES // max(1, width * dtype.itemsize))
+    copy = OpenFile.scratch(file.where)
+    for start in range(0, count, step):
+        rows = min(step, count - start)
+        block = bytearray()
+        for column in range(width):
+            block += file.read(offset + (column * count + start) * dtype.itemsize, rows * dtype.itemsize)
+        copy.append(np.frombuffer(block, dtype).reshape((rows, *shape[1:]), order="F").tobytes())
+    return RowFile(copy, shape, dtype)

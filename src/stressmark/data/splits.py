@@ -1,0 +1,23 @@
+"""What the parts of a data set are called."""
+
+from collections.abc import Iterable
+
+from stressmark.core.errors import InputError, listed
+
+# In order of preference. A set without a public test part is evaluated on its validation part.
+SPLIT_NAMES = {"test": ("test", "testing", "val", "valid", "validation"), "train": ("train", "training")}
+ALL_SPLIT_NAMES = frozenset(name for names in SPLIT_NAMES.values() for name in names)
+
+
+def pick_split(present: Iterable[str], split: str, where: object) -> str:
+    """Return which of the parts that are present is `split`. The other split never stands in for it."""
+    by_folded = {name.casefold(): name for name in present}
+    for name in SPLIT_NAMES[split]:
+        if name in by_folded:
+            return by_folded[name]
+    raise no_split(split, by_folded.values(), where)
+
+
+def no_split(split: str, present: Iterable[str], where: object) -> InputError:
+    other = "train" if split == "test" else "test"
+    return InputError(f"{where}: there is no {split} part, only {listed(present)}. Add one, or give --split {other}.")
