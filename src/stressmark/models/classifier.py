@@ -28,13 +28,14 @@ class Classifier(nn.Module):
         *,
         outputs: str = "auto",
         output_key: str | None = None,
+        named_classes: int | None = None,
     ) -> None:
         super().__init__()
         self.preprocessing = preprocessing or Preprocessing(None, None)
         self.module = module
         # Not eval(), which would reach the user's module while it is not lent.
         self.training = self.preprocessing.training = False
-        self.outputs, self.output_key = outputs, output_key
+        self.outputs, self.output_key, self.named_classes = outputs, output_key, named_classes
         tensors = itertools.chain(module.parameters(), module.buffers())
         self.input_dtype = next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), torch.float32)
         self.reading: Reading | None = None
@@ -71,7 +72,13 @@ class Classifier(nn.Module):
                 raise InputError("The model returns NaN for every sample tried. Check its weights, mean and std.")
             self.reading = decide(rows, squashed, self.outputs, batch, self._rows)
         self.findings = explain(self.reading, width, self.outputs)
-        return max(width, 2)
+        classes = max(width, 2)
+        if self.named_classes not in (None, classes):
+            raise InputError(
+                f"model.class_names lists {self.named_classes} classes, but the model has {classes}. "
+                "List one name for each class, in the order of the model's outputs."
+            )
+        return classes
 
     def _rows(self, x: Tensor) -> Tensor:
         return self._run(x, watched=False)[0].reshape(len(x), -1)

@@ -1,6 +1,7 @@
 """Models from Python: live objects, `file.py:factory`, `package.module:factory` and `builtin:NAME`."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ from stressmark.core.errors import InputError, describe
 from stressmark.core.references import importable, load_reference, reference_file
 from stressmark.core.registry import MODELS
 from stressmark.core.results import Finding
-from stressmark.models.reach import reachable
+from stressmark.models.local_imports import Neighbours, digest_sources
+from stressmark.models.reach import module_file, reachable
 from stressmark.models.source import Source
 from stressmark.models.spec import ModelSpec
 
@@ -39,7 +41,7 @@ def from_live(spec: ModelSpec) -> Source:
             "never changed. Load the weights yourself, or pass the class or function that builds the model."
         )
     source = _wrapped(spec.source, name)
-    if any(part.training for part in reachable(source.module) if isinstance(part, nn.Module)):
+    if any(getattr(part, "training", False) for part in reachable(source.module) if isinstance(part, nn.Module)):
         message = "The model came in train mode. It is evaluated in eval mode, and handed back as it came."
         source.findings.append(Finding(level="note", code="train_mode", message=message))
     return source
@@ -51,17 +53,21 @@ def from_builtin(spec: ModelSpec) -> Source:
 
 def from_reference(spec: ModelSpec) -> Source:
     file = reference_file(spec.source)
-    found = load_reference(spec.source)
-    if isinstance(found, nn.Module) and not spec.args:
-        source = Source(found, spec.source)
-        source.findings += _unless_weights(spec)
-    elif isinstance(found, nn.Module) or not callable(found):
-        raise InputError(
-            f"{spec.source} is a {type(found).__name__} object. Name the function or class that builds the model."
-        )
-    else:
-        with importable(file.parent if file else Path.cwd()):
+    neighbours = Neighbours(file.parent) if file else None
+    with neighbours.importable() if neighbours else importable(Path.cwd()):
+        found = load_reference(spec.source)
+        # A module object in a file is built anew by each load. One in a package is shared, and must not take weights.
+        if isinstance(found, nn.Module) and not spec.args and (file or spec.weights is None):
+            source = Source(found, spec.source, findings=_unless_weights(spec))
+        elif callable(found) and not isinstance(found, nn.Module):
             source = _built(found, spec, spec.source)
+        else:
+            raise InputError(
+                f"{spec.source} is a {type(found).__name__} object. Name the function or class that builds the model."
+            )
+        code = file or module_file(sys.modules.get(spec.source.rpartition(":")[0]))
+        source.identity += digest_sources(code) if code and code.is_file() else []
+    source.neighbours = neighbours
     return source
 
 

@@ -22,14 +22,16 @@ def lend(module: nn.Module, device: torch.device) -> Iterator[None]:
     held = reachable(module)
     modules = [item for item in held if isinstance(item, nn.Module)]
     scripted = [(part, script_attributes(part)) for part in modules if isinstance(part, torch.jit.ScriptModule)]
-    held += reachable([attributes for _, attributes in scripted])
+    script_state = [attributes for _, attributes in scripted]
+    tensors = [item for item in reachable([held, script_state]) if isinstance(item, Tensor)]
     with ExitStack() as undo:
         for part, attributes in scripted:
             undo.callback(_set_script_attributes, part, attributes)
-        for item in {id(item): item for item in held}.values():
-            if isinstance(item, Tensor):
-                _lend_tensor(item, device, undo)
-            elif isinstance(item, dict | list | set | deque):
+        for tensor in tensors:
+            _lend_tensor(tensor, device, undo)
+        # Not through code: a list that the user's hook appends to is the user's record, and no part of the model.
+        for item in reachable(modules, through_code=False):
+            if isinstance(item, dict | list | set | deque):
                 undo.callback(_refill, item, list(item.items() if isinstance(item, dict) else item))
             elif isinstance(item, np.ndarray) and item.flags.writeable:
                 undo.callback(np.copyto, item, item.copy())
@@ -53,7 +55,9 @@ def _set_script_attributes(module: Any, attributes: dict[str, Any]) -> None:
 
 
 def _lend_tensor(tensor: Tensor, device: torch.device, undo: ExitStack) -> None:
-    if not tensor.is_leaf:  # Derived from the weights, as by weight_norm, and computed again on each call.
+    if not tensor.is_leaf:  # Computed from the weights, as by weight_norm, so it has no flags of its own.
+        undo.callback(setattr, tensor, "data", tensor.data)
+        tensor.data = tensor.data.to(device, copy=True)
         return
     undo.callback(_restore_tensor, tensor, tensor.data, tensor.requires_grad, tensor.grad)
     tensor.grad = None
@@ -74,9 +78,8 @@ def _restore_tensor(tensor: Tensor, data: Tensor, requires_grad: bool, grad: Ten
 
 def _refill(container: Any, contents: list[Any]) -> None:
     if isinstance(container, dict):
-        kept = dict(contents)
-        for key in [key for key in container if key not in kept]:
-            del container[key]
+        if list(container) != [key for key, _ in contents]:
+            container.clear()
         for key, value in contents:
             if key not in container or container[key] is not value:
                 container[key] = value

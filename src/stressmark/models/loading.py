@@ -1,25 +1,41 @@
 """From a plan's `model` block to a classifier that is ready to be lent."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import astuple, dataclass
+from pathlib import Path
 
 import torch
+from torch import nn
 
 from stressmark.core.classes import ClassNames
+from stressmark.core.errors import InputError
 from stressmark.core.hashing import digest
+from stressmark.core.references import is_reference
 from stressmark.core.results import Finding
 from stressmark.core.seeds import seeded_globals
+from stressmark.data.class_files import read_class_names
 from stressmark.models.classifier import Classifier
+from stressmark.models.fingerprint import fingerprint
 from stressmark.models.from_code import from_builtin, from_live, from_reference
+from stressmark.models.from_file import from_file
+from stressmark.models.frozen_mode import refuse_frozen_train_mode
+from stressmark.models.hubs.loading import HUBS, from_hub
 from stressmark.models.lending import lend
+from stressmark.models.local_imports import Neighbours
 from stressmark.models.preprocessing import Preprocessing
+from stressmark.models.source import Source
 from stressmark.models.spec import ModelSpec
 from stressmark.models.weights import apply_checkpoint, check_normalisation, read_checkpoint
 
 
 @dataclass
 class Model:
+    """A loaded model. Its classifier may be called only inside `in_use`.
+
+    Results are stored under `hash`. They are `reusable` only if the hash covers all of the model.
+    """
+
     classifier: Classifier
     description: str
     class_names: ClassNames | None
@@ -27,24 +43,76 @@ class Model:
     reusable: bool
     parameters: int
     findings: list[Finding]
+    neighbours: Neighbours | None = None
 
     @contextmanager
     def in_use(self, device: torch.device) -> Iterator[None]:
-        with lend(self.classifier.module, device), lend(self.classifier.preprocessing, device):
+        """Lend the user's module for a run: in eval mode, frozen and on `device`. Afterwards it is as it was."""
+        with (
+            self.neighbours.importable() if self.neighbours else nullcontext(),
+            lend(self.classifier.module, device),
+            lend(self.classifier.preprocessing, device),
+        ):
             yield
 
 
 def load_model(spec: ModelSpec, *, seed: int = 0, trust_pickle: bool = False) -> Model:
+    """Load the model that `spec` names, without touching the global random state."""
+    class_names = _given_names(spec)
     with seeded_globals(seed, "model"):
-        if callable(spec.source):
-            source = from_live(spec)
-        else:
-            source = (from_builtin if spec.source.startswith("builtin:") else from_reference)(spec)
-        if spec.weights:
-            checkpoint = read_checkpoint(spec.weights, trust_pickle=trust_pickle)
+        source = _load_source(spec, trust_pickle)
+    _refuse_unusable(source)
+    class_names = class_names or source.class_names
+    mean, std = spec.mean or source.mean, spec.std or source.std
+    classifier = Classifier(
+        source.module,
+        Preprocessing(mean, std, source.geometry),
+        outputs=spec.outputs,
+        output_key=spec.output_key,
+        named_classes=len(class_names) if class_names else None,
+    )
+    contents, complete = ("", True) if source.sealed else fingerprint(source.module)
+    geometry = source.geometry and astuple(source.geometry)
+    return Model(
+        classifier=classifier,
+        description=source.description,
+        class_names=class_names,
+        hash=digest(contents, source.identity, mean, std, geometry, spec.outputs, spec.output_key),
+        reusable=source.reusable and complete,
+        parameters=sum(tensor.numel() for tensor in source.module.parameters()),
+        findings=source.findings,
+        neighbours=source.neighbours,
+    )
+
+
+def _load_source(spec: ModelSpec, trust_pickle: bool) -> Source:
+    checkpoint = read_checkpoint(spec.weights, trust_pickle=trust_pickle) if spec.weights else None
+    scheme = None if callable(spec.source) else spec.source.partition(":")[0]
+    if scheme is None:
+        source = from_live(spec)
+    elif scheme in HUBS:
+        source = from_hub(spec, checkpoint)
+    elif scheme == "builtin":
+        source = from_builtin(spec)
+    elif is_reference(spec.source):
+        source = from_reference(spec)
+    else:
+        source = from_file(spec, trust_pickle=trust_pickle)
+    if checkpoint is not None:
+        if scheme not in HUBS:
             apply_checkpoint(source.module, checkpoint)
-            source.findings += check_normalisation(checkpoint, spec.mean, spec.std)
-    preprocessing = Preprocessing(spec.mean, spec.std)
-    classifier = Classifier(source.module, preprocessing, outputs=spec.outputs, output_key=spec.output_key)
-    parameters = sum(tensor.numel() for tensor in source.module.parameters())
-    return Model(classifier, source.description, None, digest(source.description), False, parameters, source.findings)
+        source.findings += check_normalisation(checkpoint, spec.mean or source.mean, spec.std or source.std)
+    return source
+
+
+def _refuse_unusable(source: Source) -> None:
+    for name, tensor in source.module.named_parameters():
+        if nn.parameter.is_lazy(tensor) or tensor.is_meta:
+            raise InputError(f"{source.description}: {name} has no values yet. Load the model's trained weights.")
+    refuse_frozen_train_mode(source.module, source.description)
+
+
+def _given_names(spec: ModelSpec) -> ClassNames | None:
+    if isinstance(spec.class_names, Path):
+        return read_class_names(spec.class_names)
+    return ClassNames(tuple((name,) for name in spec.class_names)) if spec.class_names else None

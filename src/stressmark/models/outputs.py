@@ -24,7 +24,7 @@ def unwrap(output: object, key: str | None) -> Tensor:
     tensors = {name: value for name, value in _entries(output).items() if isinstance(value, Tensor)}
     if not tensors:
         raise InputError(
-            f"The model returns a {type(output).__name__} that holds no tensor. Make it return a tensor of class scores."
+            f"The model returns a {type(output).__name__} that holds no tensor. Make it return a tensor of scores."
         )
     if key is not None:
         if key not in tensors:
@@ -52,7 +52,7 @@ def width_of(output: Tensor, samples: int) -> int:
     """Return how many scores each sample has, or refuse an output that is not one row of scores for each."""
     if not output.is_floating_point():
         raise InputError(
-            f"The model returns {output.dtype} values, which look like labels. Make it return its logits or probabilities."
+            f"The model returns {output.dtype} values, which look like labels. Make it return its class scores."
         )
     if output.ndim == 0 or len(output) != samples or output.numel() == 0 or sum(n > 1 for n in output.shape[1:]) > 1:
         raise InputError(

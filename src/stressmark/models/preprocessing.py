@@ -27,6 +27,10 @@ class Geometry:
     crop_rounding: Literal["even", "down"] = "even"
     channels: int = 3
 
+    def __str__(self) -> str:
+        steps = [f"{self.interpolation} resize to {self.resize}"] if self.resize else ["no resize"]
+        return ", ".join([*steps, f"centre crop to {self.crop}"] if self.crop else steps)
+
     def resized(self, height: int, width: int) -> tuple[int, int]:
         if not isinstance(self.resize, int):
             return self.resize or (height, width)
@@ -57,6 +61,11 @@ class Preprocessing(nn.Module):
                     f"The model takes images of {self.geometry.channels} channels, but a sample has the shape "
                     f"{tuple(batch.shape[1:])}. Check that the data belongs to this model."
                 )
+            if batch.min() < -1e-5 or batch.max() > 1 + 1e-5:
+                raise InputError(
+                    f"The model takes images in [0, 1] and normalises them itself, but the data runs from "
+                    f"{batch.min():.3g} to {batch.max():.3g}. Give the images as they were before any scaling."
+                )
             channels = self.geometry.channels
         for name, values in (("mean", self.mean), ("std", self.std)):
             if values is not None and len(values) not in (1, channels):
@@ -73,7 +82,8 @@ class Preprocessing(nn.Module):
             x = x - self.mean.view(shape)
         if self.std is not None:
             x = x / self.std.view(shape)
-        return x.clone() if x is raw else x
+        untouched = x is raw or (self.geometry is not None and self.mean is None and self.std is None)
+        return x.clone() if untouched else x
 
 
 def _fit(x: Tensor, geometry: Geometry) -> Tensor:
@@ -83,14 +93,15 @@ def _fit(x: Tensor, geometry: Geometry) -> Tensor:
     # Columns first, with a clamp after each pass, as in Pillow, whose passes each end in 8 bits.
     for axis, source, middle, target in ((3, width, resized[1], final[1]), (2, height, resized[0], final[0])):
         margin = (middle - target) / 2
-        start = round(margin) if geometry.crop_rounding == "even" and margin > 0 else int(margin // 1)
+        start = round(margin) if geometry.crop_rounding == "even" and margin > 0 else int(margin)
         if source == middle and target <= middle:
             x = x if target == middle else x.narrow(axis, start, target).contiguous()
             continue
         matrix = _resampling_matrix(source, middle, start, target, geometry.interpolation, x.device)
         x = x @ matrix.T if axis == 3 else matrix @ x
         if geometry.interpolation in ("bicubic", "lanczos"):
-            x = x.clamp(0.0, 1.0)
+            # With room for round-off, which would otherwise cut off the gradient in plain white areas.
+            x = x.clamp(-1e-5, 1 + 1e-5)
     return x.repeat(1, geometry.channels, 1, 1) if x.shape[1] != geometry.channels else x
 
 

@@ -14,7 +14,7 @@ from typing import Any
 from torch import nn
 
 
-def reachable(root: object) -> list[Any]:
+def reachable(root: object, *, through_code: bool = True) -> list[Any]:
     """Return `root` and all that it leads to, each once. The insides of libraries' helper objects are left alone."""
     found: dict[int, object] = {}
     waiting = deque([root])
@@ -22,7 +22,8 @@ def reachable(root: object) -> list[Any]:
         item = waiting.popleft()
         if not isinstance(item, str | int | float | None) and id(item) not in found:
             found[id(item)] = item
-            waiting.extend(_held_by(item))
+            if through_code or not isinstance(item, FunctionType | MethodType | functools.partial):
+                waiting.extend(_held_by(item))
     return list(found.values())
 
 
@@ -63,8 +64,15 @@ def captured(function: FunctionType, *, with_globals: bool = True) -> dict[str, 
 
 
 def _global_names(code: CodeType) -> set[str]:
-    names = {step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-    return names.union(*(_global_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+    return {step.argval for step in instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+
+
+def instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    """Yield the instructions of a function, and of the functions defined inside it."""
+    yield from dis.get_instructions(code)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from instructions(inner)
 
 
 def is_library_module(name: str | None) -> bool:

@@ -6,12 +6,16 @@ from torch import nn
 
 from stressmark.core.classes import ClassNames
 from stressmark.core.results import Finding
+from stressmark.models.local_imports import Neighbours
 from stressmark.models.preprocessing import Geometry
 
 
 @dataclass
 class Source:
-    """A module with what came with it. `identity` is whatever else decides its behaviour, for the hash."""
+    """A module with what came with it.
+
+    `identity` is whatever else decides its behaviour, for the hash. For a `sealed` module, that alone describes it.
+    """
 
     module: nn.Module
     description: str
@@ -20,5 +24,7 @@ class Source:
     std: tuple[float, ...] | None = None
     class_names: ClassNames | None = None
     identity: list[object] = field(default_factory=list)
+    sealed: bool = False
+    neighbours: Neighbours | None = None
     reusable: bool = True
     findings: list[Finding] = field(default_factory=list)

@@ -39,6 +39,9 @@ class ModelSpec(Settings, frozen=True):
             return source
         if not isinstance(source, str | Path) or not str(source).strip():
             raise ValueError("give file.py:factory, a hub model such as timm:resnet18, or a model file")
+        if isinstance(source, str) and source.startswith("hf:") and (name := source.removeprefix("hf:")):
+            folder = resolve_path(name, info)
+            return f"hf:{folder}" if name.startswith((".", "~")) or folder.is_dir() else source
         if isinstance(source, str) and source.partition(":")[0] in SCHEMES:
             return source
         if isinstance(source, str) and is_reference(source):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
@@ -51,11 +52,22 @@ class SquashWatcher(TorchFunctionMode):
         known = self._followed.get(id(first))
         if known and isinstance(result, Tensor) and name in _SAME_VALUES and result.is_floating_point():
             self._followed[id(result)] = replace(known, result=result)
+        elif known and name == "narrow" and tuple(args[1:2]) == (0,):
+            logits = func(known.logits.reshape(known.result.shape), *args[1:], **kwargs)
+            self._followed[id(result)] = replace(known, result=result, logits=logits)
+        elif name == "cat" and len(args) == 1 and not kwargs:
+            self._follow_chunks(args[0], result)
         elif known and name == "log" and known.softmax and not known.logged:
             self._followed[id(result)] = replace(known, result=result, logged=True)
         elif name in ("__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__") or _writes(name, kwargs):
             self._followed.clear()  # It may have written through a view of any of them.
         return result
+
+    def _follow_chunks(self, chunks: Sequence[Tensor], result: Tensor) -> None:
+        parts = [known for chunk in chunks if (known := self.behind(chunk))]
+        if len(parts) == len(chunks) and len({(part.softmax, part.logged) for part in parts}) == 1:
+            logits = torch.cat([part.logits.reshape(part.result.shape) for part in parts])
+            self._followed[id(result)] = replace(parts[0], result=result, logits=logits)
 
 
 def _writes(name: str, kwargs: dict[str, Any]) -> bool:

@@ -132,7 +132,6 @@ def apply_checkpoint(module: nn.Module, checkpoint: Checkpoint) -> None:
         if isinstance(value, Tensor) and isinstance(given.get(name), Tensor)
         if not nn.parameter.is_lazy(value) and given[name].shape != value.shape
     ]
-    faults = {"Of the wrong shape": misshapen}
     try:
         # Torch finds the missing and unexpected names, since a module's hooks may rename those of older versions.
         left = module.load_state_dict(given, strict=False) if not misshapen else None
@@ -140,14 +139,19 @@ def apply_checkpoint(module: nn.Module, checkpoint: Checkpoint) -> None:
         raise InputError(
             f"{checkpoint.path}: the weights did not load: {describe(error)}. Check that they belong to this model."
         ) from error
-    faults["Missing from the file"] = left.missing_keys if left else [name for name in wanted if name not in given]
-    faults["Unexpected in the file"] = left.unexpected_keys if left else [name for name in given if name not in wanted]
-    if any(faults.values()):
-        found = " ".join(f"{fault}: {listed(names)}." for fault, names in faults.items() if names)
-        raise InputError(
-            f"{checkpoint.path}: the weights do not fit the model. {found} "
-            "Check that the file belongs to this architecture, and the arguments that build it."
-        )
+    missing = left.missing_keys if left else [name for name in wanted if name not in given]
+    unexpected = left.unexpected_keys if left else [name for name in given if name not in wanted]
+    if misshapen or missing or unexpected:
+        raise misfit(checkpoint, misshapen, missing, unexpected)
+
+
+def misfit(checkpoint: Checkpoint, misshapen: list[str], missing: list[str], unexpected: list[str]) -> InputError:
+    faults = {"Of the wrong shape": misshapen, "Missing from the file": missing, "Unexpected in the file": unexpected}
+    found = " ".join(f"{fault}: {listed(names)}." for fault, names in faults.items() if names)
+    return InputError(
+        f"{checkpoint.path}: the weights do not fit the model. {found} "
+        "Check that the file belongs to this architecture, and the arguments that build it."
+    )
 
 
 def check_normalisation(

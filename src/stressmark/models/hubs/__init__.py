@@ -1,0 +1,1 @@
+"""Models by name from timm, torchvision and Hugging Face, each with its own preprocessing and class names."""

@@ -1,0 +1,100 @@
+"""`hf:NAME`, a Hugging Face hub id or a local folder. Code that comes with a model is never run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from stressmark.core.errors import InputError, import_extra, listed
+from stressmark.core.files import missing
+from stressmark.models.hubs.heads import head_size
+from stressmark.models.hubs.hf_processor import read_processor
+from stressmark.models.hubs.labels import from_labels
+from stressmark.models.source import Source
+from stressmark.models.weights import Checkpoint, bare_name, misfit
+
+_HUB_OPTIONS = ("revision", "subfolder", "cache_dir", "local_files_only")
+_HEADS = ("classifier", "classifier.1", "classifier.linear", "cls_classifier")
+
+
+def from_hf(name: str, args: dict[str, Any], checkpoint: Checkpoint | None) -> Source:
+    description = f"hf:{name}"
+    transformers = import_extra("transformers", extra="hf", needed_for=description)
+    if "trust_remote_code" in args:
+        raise InputError(f"{description}: code from a hub is never run. Load the model in a factory of your own.")
+    if Path(name).is_absolute() and not Path(name).exists():
+        raise missing(Path(name), "the model's folder")
+    options = {key: args[key] for key in _HUB_OPTIONS if key in args} | {"trust_remote_code": False}
+    with _quiet(transformers.logging):
+        config, unused = transformers.AutoConfig.from_pretrained(name, return_unused_kwargs=True, **(args | options))
+        if unknown := set(unused) & set(args) - set(options):
+            raise InputError(f"{description}: its configuration has no {listed(sorted(unknown))}. Check model.args.")
+        architectures = transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
+        if type(config) not in architectures:
+            raise InputError(f"{description} is a {config.model_type} model. Choose an image classifier.")
+        if checkpoint is None:
+            module = _pretrained(transformers, name, config, options)
+        else:
+            module = _with_weights(architectures[type(config)], config, checkpoint, resize="num_labels" not in args)
+        processor = transformers.AutoImageProcessor.from_pretrained(name, **options)
+        geometry, mean, std = read_processor(processor, getattr(config, "num_channels", 3), description)
+    labels = [str(config.id2label[label]) for label in range(config.num_labels)]
+    return Source(
+        module,
+        description,
+        geometry=geometry,
+        mean=mean,
+        std=std,
+        class_names=None if len(labels) < 2 or labels[0] == "LABEL_0" else from_labels(labels),
+        identity=[getattr(config, "_commit_hash", None)],
+    )
+
+
+def _pretrained(transformers: Any, name: str, config: Any, options: dict[str, Any]) -> Any:
+    module, report = transformers.AutoModelForImageClassification.from_pretrained(
+        name, config=config, output_loading_info=True, ignore_mismatched_sizes=True, **options
+    )
+    if untrained := _missing(report) + _misshapen(report):
+        raise InputError(
+            f"hf:{name} has no trained classification head, or lacks other weights: {listed(untrained)} would be "
+            "random. Choose a checkpoint that was trained to classify, or give your own --weights."
+        )
+    return module
+
+
+def _with_weights(architecture: Any, config: Any, checkpoint: Checkpoint, *, resize: bool) -> Any:
+    """Load through transformers, which knows the names that its older versions gave to the same weights."""
+    classes = head_size(checkpoint, _HEADS)
+    if resize and classes not in (None, config.num_labels):
+        config.num_labels = classes
+    tensors = {bare_name(name): tensor for name, tensor in checkpoint.tensors.items()}
+    if isinstance(architecture, tuple):  # Distilled models have a second form, with a teacher's head.
+        architecture = architecture[any("distill" in name for name in tensors if "classifier" in name)]
+    module, report = architecture.from_pretrained(
+        None, config=config, state_dict=tensors, output_loading_info=True, ignore_mismatched_sizes=True
+    )
+    faults = _misshapen(report), _missing(report), sorted(report["unexpected_keys"])
+    if any(faults):
+        raise misfit(checkpoint, *faults)
+    return module
+
+
+def _missing(report: dict[str, Any]) -> list[str]:
+    return sorted(name for name in report["missing_keys"] if not name.endswith("num_batches_tracked"))
+
+
+def _misshapen(report: dict[str, Any]) -> list[str]:
+    return sorted(entry if isinstance(entry, str) else entry[0] for entry in report["mismatched_keys"])
+
+
+@contextmanager
+def _quiet(logging: Any) -> Iterator[None]:
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

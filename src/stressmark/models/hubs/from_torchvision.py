@@ -1,0 +1,62 @@
+"""`torchvision:NAME`, or `torchvision:NAME.WEIGHTS` for other weights than the default."""
+
+import warnings
+from typing import Any
+
+from torch import nn
+
+from stressmark.core.errors import InputError, import_extra, suggest
+from stressmark.core.results import Finding
+from stressmark.models.hubs.heads import head_size
+from stressmark.models.hubs.labels import from_labels
+from stressmark.models.preprocessing import Geometry
+from stressmark.models.source import Source
+from stressmark.models.weights import Checkpoint, apply_checkpoint
+
+
+def from_torchvision(name: str, args: dict[str, Any], checkpoint: Checkpoint | None) -> Source:
+    description = f"torchvision:{name}"
+    models = import_extra("torchvision.models", extra="torchvision", needed_for=description)
+    architecture, _, tag = name.lower().partition(".")
+    if architecture not in (known := models.list_models(models)):
+        raise InputError(f'torchvision has no image classifier "{architecture}". {suggest(architecture, known)}')
+    args = dict(args)
+    tag = str(args.pop("weights", None) or tag or "DEFAULT").upper()
+    if tag not in (recipes := models.get_model_weights(architecture).__members__):
+        raise InputError(f'torchvision has no weights "{tag}" for {architecture}. {suggest(tag, recipes)}')
+    labels, findings = recipes[tag].meta["categories"], []
+    if checkpoint is None:
+        module = models.get_model(architecture, weights=recipes[tag], **args)
+    else:
+        module = _untrained(models, architecture, args)
+        classes = head_size(checkpoint, [_head(module)[0]])
+        if "num_classes" not in args and classes not in (None, _head(module)[1]):
+            module = _untrained(models, architecture, args | {"num_classes": classes})
+        apply_checkpoint(module, checkpoint)
+        if hasattr(module, "transform_input") and "transform_input" not in args:
+            message = (
+                f"{architecture} was built with transform_input off. torchvision's own weights, and models tuned from "
+                "them, need it on. Say which holds with transform_input in model.args."
+            )
+            findings.append(Finding(level="warning", code="transform_input", message=message))
+    transform = recipes[tag].transforms()
+    return Source(
+        module,
+        description,
+        geometry=Geometry(transform.resize_size[0], (transform.crop_size[0],) * 2, transform.interpolation.value),
+        mean=tuple(transform.mean),
+        std=tuple(transform.std),
+        class_names=from_labels(labels) if _head(module)[1] == len(labels) else None,
+        findings=findings,
+    )
+
+
+def _untrained(models: Any, architecture: str, args: dict[str, Any]) -> nn.Module:
+    with warnings.catch_warnings(action="ignore"):  # Of starting values, which are about to be replaced.
+        module: nn.Module = models.get_model(architecture, weights=None, **args)
+    return module
+
+
+def _head(module: nn.Module) -> tuple[str, int]:
+    layers = [(name, part) for name, part in module.named_modules() if isinstance(part, nn.Linear | nn.Conv2d)]
+    return layers[-1][0], len(layers[-1][1].weight)

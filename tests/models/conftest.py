@@ -1,0 +1,42 @@
+from contextlib import contextmanager
+
+import pytest
+import torch
+
+from stressmark.models.loading import load_model
+from stressmark.models.spec import ModelSpec
+
+
+@pytest.fixture
+def seeded():
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        yield
+
+
+@pytest.fixture
+def load(seeded):
+    def load(source, *, seed=0, trust_pickle=False, **settings):
+        return load_model(ModelSpec(source=source, **settings), seed=seed, trust_pickle=trust_pickle)
+
+    return load
+
+
+@pytest.fixture
+def calibrated():
+    @contextmanager
+    def calibrated(model, batch):
+        with model.in_use(torch.device("cpu")):
+            model.classifier.calibrate(batch[:4])
+            yield model.classifier
+
+    return calibrated
+
+
+@pytest.fixture
+def scores(calibrated):
+    def scores(model, batch):
+        with calibrated(model, batch) as classifier:
+            return classifier(batch)
+
+    return scores
