@@ -1,5 +1,6 @@
 """CSV files: a manifest of image files, or feature vectors."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
@@ -56,7 +57,7 @@ def read_manifest(table: Table, split: str, *, root: Path) -> Source:
         raise InputError(f'{table.path}:{line}: none of {listed(header, most=10)} is a label column. Call it "label".')
     names, labels = [], []
     for number, cells in _records_of_split(table, (line, header), split):
-        name = PurePosixPath(cells[file_column].replace("\\", "/")).as_posix()
+        name = _as_on_disk(root, cells[file_column])
         if not (root / name).is_file():
             problem = missing(root / name, "the image") if cells[file_column] else "it names no file. Delete the row."
             raise InputError(f"{table.path}:{number}: {problem}")
@@ -69,6 +70,13 @@ def read_manifest(table: Table, split: str, *, root: Path) -> Source:
         message = f"Files that are listed more than once count each time, which narrows intervals: {listed(repeated)}."
         source.findings.append(warning("repeated_files", message))
     return source
+
+
+def _as_on_disk(root: Path, cell: str) -> str:
+    name = PurePosixPath(cell.replace("\\", "/")).as_posix()
+    # macOS stores an accent apart from its letter, so a list and a folder can spell one name in two ways.
+    spellings = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
+    return next((spelling for spelling in spellings if (root / spelling).is_file()), name)
 
 
 def _names_an_image(cells: list[str]) -> bool:

@@ -32,8 +32,9 @@ def _arrays_in(folder: Path) -> list[Path]:
 
 
 def _inputs_in(folder: Path, split: str) -> Path | None:
-    files = [file for file in _arrays_in(folder) if set(_words(file)) & set(INPUT_KEYS)]
-    files = [file for file in files if not set(_words(file)) & set(LABEL_KEYS)]
+    # No other word may be in the name: an image_mean.npy beside class folders is not the data.
+    roles = {file: set(_words(file)) - ALL_SPLIT_NAMES for file in _arrays_in(folder)}
+    files = [file for file, words in roles.items() if words and words <= set(INPUT_KEYS)]
     if splits := {word for file in files for word in _words(file) if word in ALL_SPLIT_NAMES}:
         chosen = pick_split(sorted(splits), split, folder)
         files = [file for file in files if chosen in _words(file)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from stressmark.core.errors import InputError
 from stressmark.data.array_files import open_npz_member
-from stressmark.data.live import find_keys
+from stressmark.data.live import INPUT_KEYS, find_keys
 from stressmark.data.reading_errors import reading
 from stressmark.data.source import Joined, Source, note
 from stressmark.data.spec import DataSpec
@@ -52,7 +52,7 @@ def _read_archive(path: Path, spec: DataSpec) -> Source:
 
 def _keys_of_split(keys: list[str], split: str, path: Path) -> dict[str, str]:
     matches = [match for key in keys if (match := _SPLIT_KEY.fullmatch(key))]
-    if not matches or "x" in keys:
+    if not matches or set(keys) & set(INPUT_KEYS):
         return {key: key for key in keys}
     chosen = pick_split((match["after"] or match["before"] for match in matches), split, path)
     return {match["a"] or match["b"]: match[0] for match in matches if chosen in (match["after"], match["before"])}
