@@ -116,7 +116,7 @@ class _Walk:
 
     def _describe_module(self, module: nn.Module) -> object:
         if isinstance(module, torch.jit.ScriptModule):
-            code = "".join(module._c._get_method(name).code for name in module._c._method_names())  # type: ignore[operator, union-attr]
+            code = "".join(module._c._get_method(name).code for name in module._c._method_names())
             self.complete &= re.search(r"\^\w+\(", code) is None  # A call back into Python, which cannot be followed.
             state = {**script_attributes(module), **dict(module.named_children())}
             return [re.sub(r"___torch_mangle_\d+\.|_stressmark_user_\w+", "", code), self._attributes(state)]

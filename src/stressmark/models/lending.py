@@ -25,8 +25,8 @@ def lend(module: nn.Module, device: torch.device) -> Iterator[None]:
     script_state = [attributes for _, attributes in scripted]
     tensors = [item for item in reachable([held, script_state]) if isinstance(item, Tensor)]
     with ExitStack() as undo:
-        for part, attributes in scripted:
-            undo.callback(_set_script_attributes, part, attributes)
+        for script, attributes in scripted:
+            undo.callback(_set_script_attributes, script, attributes)
         for tensor in tensors:
             _lend_tensor(tensor, device, undo)
         # Not through code: a list that the user's hook appends to is the user's record, and no part of the model.
