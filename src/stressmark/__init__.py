@@ -1,1 +1,57 @@
 """Measure how a trained model fails, with figures that a reviewer can check."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from stressmark.core.errors import InputError, StressmarkError
+from stressmark.core.version import __version__
+
+if TYPE_CHECKING:
+    from stressmark.api.checking import check, init, list_parts
+    from stressmark.api.demonstration import demo
+    from stressmark.api.exporting import export
+    from stressmark.api.reports import report
+    from stressmark.api.running import attack, run
+    from stressmark.api.runs import Run
+    from stressmark.core.registry import register
+
+__all__ = [
+    "InputError",
+    "Run",
+    "StressmarkError",
+    "__version__",
+    "attack",
+    "check",
+    "demo",
+    "export",
+    "init",
+    "list_parts",
+    "register",
+    "report",
+    "run",
+]
+
+# Imported at first use, so that `stressmark --help` does not wait for torch.
+_HOMES = {
+    "Run": "api.runs",
+    "attack": "api.running",
+    "check": "api.checking",
+    "demo": "api.demonstration",
+    "export": "api.exporting",
+    "init": "api.checking",
+    "list_parts": "api.checking",
+    "register": "core.registry",
+    "report": "api.reports",
+    "run": "api.running",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'stressmark' has no attribute '{name}'")
+        return getattr(importlib.import_module(f"stressmark.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -5,11 +5,46 @@ import numbers
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationInfo
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationInfo, model_validator
+from pydantic_core import PydanticCustomError
+
+from stressmark.core.errors import suggest
 
 
 class Settings(BaseModel, frozen=True, extra="forbid"):
     """Declared once, a settings class is the Python API, the plan schema and part of a result's key."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        tidy = tidy_keys(given)
+        for key in tidy:
+            if key not in cls.model_fields:
+                raise fault_at(key, f'there is no setting "{key}". {suggest(key, cls.model_fields)}')
+        return tidy
+
+
+def tidy_key(key: object) -> str:
+    """Let a key be typed as its flag is, and in any letter case."""
+    return str(key).strip().lower().replace("-", "_")
+
+
+def tidy_keys(given: dict[Any, Any]) -> dict[str, Any]:
+    tidy: dict[str, Any] = {}
+    for key, value in given.items():
+        if tidy_key(key) in tidy:
+            raise fault_at(tidy_key(key), f'"{key}" is given twice. Remove one of them.')
+        tidy[tidy_key(key)] = value
+    return tidy
+
+
+def fault_at(key: str | tuple[str | int, ...], message: str) -> PydanticCustomError:
+    """Return an error for a validator of a whole block to raise, which points at one key of that block."""
+    return PydanticCustomError(
+        "at_key", "{message}", {"path": (key,) if isinstance(key, str) else key, "message": message}
+    )
 
 
 def parse_number(value: object) -> float:

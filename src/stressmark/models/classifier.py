@@ -42,6 +42,10 @@ class Classifier(nn.Module):
         self.findings: list[Finding] = []
 
     def forward(self, x: Tensor) -> Tensor:
+        return self.score(self.preprocessing(x))
+
+    def score(self, x: Tensor) -> Tensor:
+        """Score inputs that `preprocessing` has made."""
         if self.reading is None:
             raise RuntimeError("Call calibrate() before using the classifier.")
         output, squashed = self._run(x, watched=self.reading.watched)
@@ -56,8 +60,8 @@ class Classifier(nn.Module):
         # Lent once more, so that a model that adapts to its inputs keeps nothing of the probes.
         with torch.no_grad(), seeded_globals(0, "calibrate"), lend(self.module, batch.device):
             try:
-                width_of(self._run(larger[:-1], watched=False)[0], len(larger) - 1)
-                output, squashed = self._run(larger, watched=True)
+                width_of(self._run(self.preprocessing(larger[:-1]), watched=False)[0], len(larger) - 1)
+                output, squashed = self._run(self.preprocessing(larger), watched=True)
             except InputError:
                 raise
             except Exception as error:
@@ -81,10 +85,9 @@ class Classifier(nn.Module):
         return classes
 
     def _rows(self, x: Tensor) -> Tensor:
-        return self._run(x, watched=False)[0].reshape(len(x), -1)
+        return self._run(self.preprocessing(x), watched=False)[0].reshape(len(x), -1)
 
     def _run(self, x: Tensor, *, watched: bool) -> tuple[Tensor, Squashed | None]:
-        x = self.preprocessing(x)
         if x.dtype != self.input_dtype:
             x = x.to(self.input_dtype)
         if not watched:

@@ -1,0 +1,1 @@
+"""Stressmark beside its peers. Run with `make bench`."""

@@ -1,0 +1,62 @@
+"""The calls that look at plans and parts, and run nothing."""
+
+import inspect
+import os
+from importlib import resources
+from pathlib import Path
+from typing import NamedTuple
+
+from stressmark.api.planning import PlanSource, load_plan
+from stressmark.core.errors import InputError, suggest
+from stressmark.core.files import writable, write_text
+from stressmark.core.references import reference_file
+from stressmark.core.registry import REGISTRIES
+from stressmark.data.spec import NAMED_SETS
+from stressmark.runner.plan_file import plan_yaml
+
+
+class Checked(NamedTuple):
+    """A valid plan as YAML that `run` accepts, and notes on what it names that is not there."""
+
+    plan: str
+    notes: list[str]
+
+
+def check(plan: PlanSource) -> Checked:
+    """Validate a plan without loading its model or data. A fault raises `InputError`."""
+    loaded = load_plan(plan, {})
+    code = [reference_file(reference) for evaluation in loaded.evaluations for reference in evaluation.references()]
+    absent = [path for path in (*loaded.paths(), *code) if path and not path.exists()]
+    return Checked(plan_yaml(loaded), [f"{path} does not exist here." for path in absent])
+
+
+def init(to: str | os.PathLike[str] = "plan.yaml") -> Path:
+    """Write a commented plan to start from, and return its path."""
+    path = Path(to).expanduser()
+    path = path / "plan.yaml" if path.is_dir() else path
+    if path.exists():
+        raise InputError(f"{path} exists already. Give another name.")
+    with writable(path):
+        write_text(path, resources.files(__package__).joinpath("starter.yaml").read_text(encoding="utf-8"))
+    return path
+
+
+def list_parts(kind: str | None = None) -> dict[str, dict[str, str]]:
+    """Return what is available, as `{kind: {name: summary}}`."""
+    kinds = [*(f"{name}s" for name in REGISTRIES), "datasets"]
+    wanted = [name for name in kinds if kind is None or kind.lower() in (name, name[:-1])]
+    if not wanted:
+        raise InputError(f'There is no list of "{kind}". {suggest(str(kind), kinds)}')
+    return {name: _summaries(name[:-1]) for name in wanted}
+
+
+def _summaries(kind: str) -> dict[str, str]:
+    if kind == "dataset":
+        return dict.fromkeys(NAMED_SETS, "Found in --data-dir, or downloaded and checked against its checksum.")
+    summaries = {}
+    for name in REGISTRIES[kind].names():
+        try:
+            summaries[name] = (inspect.getdoc(REGISTRIES[kind].get(name)) or "").partition("\n")[0]
+        except InputError as error:
+            summaries[name] = str(error)
+    return summaries

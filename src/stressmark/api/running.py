@@ -1,0 +1,58 @@
+"""The calls that run a plan."""
+
+import os
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from stressmark.api.planning import PlanSource, load_plan, plan_of_one
+from stressmark.api.progress import progress_bar
+from stressmark.api.reports import report
+from stressmark.api.runs import Run
+from stressmark.runner.plan import Plan
+from stressmark.runner.running import run_plan
+from stressmark.store.folder import RunFolder
+
+
+def attack(
+    model: Any,
+    data: Any,
+    *,
+    eps: float | str,
+    norm: str = "linf",
+    attack: Any = "auto",
+    out: str | os.PathLike[str] | None = None,
+    quiet: bool = False,
+    trust_pickle: bool = False,
+    **settings: Any,
+) -> Run:
+    """Measure how much of a classifier's accuracy survives changes of at most `eps`.
+
+    `model` is a module, or what `--model` takes. `data` is a Dataset, arrays `(x, y)`, or what `--data` takes.
+    `settings` are the other keys of a plan, such as `weights`, `mean`, `std`, `limit`, `target`, `steps` and `seed`.
+    Without `out`, no report is made, and the run's files last as long as the returned object.
+    Bad input raises `InputError` before any work.
+    """
+    plan = plan_of_one("evasion", model, data, {"eps": eps, "norm": norm, "attack": attack, "out": out, **settings})
+    return execute(plan, quiet=quiet, trust_pickle=trust_pickle)
+
+
+def run(plan: PlanSource, *, quiet: bool = False, trust_pickle: bool = False, **overrides: Any) -> Run:
+    """Run a plan, given as a file or a mapping.
+
+    `overrides` replace its top-level keys, such as `out`, `seed` and `workers`. `require` adds to the plan's own
+    requirements, and `limit` applies to all of its data.
+    """
+    return execute(load_plan(plan, overrides), quiet=quiet, trust_pickle=trust_pickle)
+
+
+def execute(plan: Plan, *, quiet: bool, trust_pickle: bool = False) -> Run:
+    scratch = tempfile.TemporaryDirectory(prefix="stressmark-") if plan.out is None else None
+    folder = RunFolder(Path(scratch.name if scratch else str(plan.out)))
+    run_plan(plan, folder, partial(progress_bar, quiet=quiet), trust_pickle=trust_pickle)
+    finished = Run(folder.path)
+    finished._scratch = scratch
+    if scratch is None:
+        report(finished)
+    return finished

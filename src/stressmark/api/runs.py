@@ -1,0 +1,68 @@
+"""A finished run, as Python callers see it."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import pyarrow as pa
+
+from stressmark.core.errors import InputError, suggest
+from stressmark.core.results import Check, Entry, Metric, Results
+from stressmark.store.folder import RunFolder
+
+
+class Run:
+    """A run folder's results. `Run(folder)` opens one that was written earlier."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        path = Path(folder)
+        self._store = RunFolder(path.parent if path.name == "results.json" else path)
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self.results: Results = self._store.read_results()
+
+    @property
+    def folder(self) -> Path:
+        return self._store.path
+
+    @property
+    def evaluations(self) -> list[Entry]:
+        """The entries of `results.json`, with the same fields."""
+        return self.results.evaluations
+
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        """The metrics of the first evaluation."""
+        return self.evaluations[0].metrics
+
+    @property
+    def requirements(self) -> list[Check]:
+        return self.results.requirements
+
+    @property
+    def exit_code(self) -> int:
+        """What the command would exit with: 0, 1 for a requirement that is not met, 3 for no usable result."""
+        return self.results.exit_code
+
+    def evaluation(self, name: str | int | None = None) -> Entry:
+        """Return the evaluation of this name, or at this position from 1. By default, the first."""
+        named = [entry for entry in self.evaluations if name is None or entry.name == str(name)]
+        if len(named) > 1 and name is not None:
+            raise InputError(f'{len(named)} evaluations are called "{name}". Give the position of one, from 1.')
+        if not named and str(name).isdecimal() and 1 <= int(str(name)) <= len(self.evaluations):
+            return self.evaluations[int(str(name)) - 1]
+        if not named:
+            names = [entry.name for entry in self.evaluations]
+            raise InputError(f'{self.folder} has no evaluation "{name}". {suggest(str(name), names)}')
+        return named[0]
+
+    def samples(self, evaluation: str | int | None = None) -> pa.Table:
+        """Return an evaluation's table, with one row for each sample."""
+        return self._store.read_table(self.evaluation(evaluation))
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    def __repr__(self) -> str:
+        from stressmark.reporting.wording import verdict
+
+        return "\n".join(f"{entry.name}: {verdict(entry)}" for entry in self.evaluations)

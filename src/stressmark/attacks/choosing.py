@@ -1,0 +1,38 @@
+"""From what a plan says under `attack` to attacks."""
+
+from typing import Any
+
+from pydantic import ValidationInfo
+
+from stressmark.attacks.base import Attack
+from stressmark.attacks.custom import Custom
+from stressmark.core.references import is_reference, resolve_reference
+from stressmark.core.registry import ATTACKS
+from stressmark.core.settings import fault_at, tidy_keys
+
+
+def as_list(given: Any) -> list[Any]:
+    if isinstance(given, str) and not is_reference(given):
+        return [name.strip() for name in given.split(",")]
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def choose_attack(given: Any, info: ValidationInfo) -> Attack:
+    """Build an attack from a name, a reference, a function, or a block with its `kind` and settings."""
+    if isinstance(given, Attack):
+        return given
+    block = tidy_keys(given) if isinstance(given, dict) else {"kind": given}
+    kind = block.get("kind")
+    if callable(kind):
+        return Custom.model_validate(block | {"kind": getattr(kind, "__name__", type(kind).__name__), "function": kind})
+    if not isinstance(kind, str):
+        raise fault_at("kind", f"name the attack with kind. Choose from: {', '.join(ATTACKS.names())}.")
+    if is_reference(kind):
+        # Not imported yet: checking a plan runs none of the code that it names.
+        return Custom.model_validate(block | {"kind": resolve_reference(kind, info)})
+    dashed = kind.lower().replace("_", "-")
+    kind = dashed if dashed in ATTACKS.names() else kind
+    part = ATTACKS.get(kind)
+    if isinstance(part, type) and issubclass(part, Attack):
+        return part.model_validate(block | {"kind": kind})
+    return Custom.model_validate(block | {"kind": kind, "function": part})

@@ -1,0 +1,28 @@
+"""Attacks propose, and the judge decides."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from stressmark.attacks.threats.balls import Ball
+from stressmark.models.prepared.engine import Engine
+from stressmark.tasks.classification.goal import Goal
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """For each proposal. The scores of an invalid one are those of the clean sample."""
+
+    valid: Tensor
+    success: Tensor
+    scores: Tensor
+
+
+def judge(model: Engine, goal: Goal, threat: Ball, proposals: Tensor) -> Verdict:
+    """Check each proposal's budget, range and finiteness, and ask the user's own model, never the prepared copy."""
+    valid = threat.contains(proposals)
+    if not valid.all():
+        proposals = torch.where(valid[:, None], proposals, threat.clean)
+    scores = model.original.scores(proposals, threat.packing)
+    return Verdict(valid=valid, success=valid & goal.met(scores), scores=scores)

@@ -1,0 +1,142 @@
+"""The published gradient attacks, under their own names.
+
+They depart from the papers in three ways, none of which weakens them: every step is checked and not only the last,
+cross-entropy is computed in a form that cannot underflow, and the L2 projection onto the ball and range is exact.
+"""
+
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+from torch import Tensor
+
+from stressmark.attacks.base import Attack
+from stressmark.attacks.optimisers.apgd import ApgdSteps
+from stressmark.attacks.optimisers.rules import FixedSteps
+from stressmark.attacks.search import Search
+from stressmark.core.registry import ATTACKS
+from stressmark.core.results import Finding
+from stressmark.core.settings import Count, Number
+from stressmark.tasks.classification.objectives import Loss, classes_for_logit_ratio, cross_entropy, logit_ratio
+
+
+@ATTACKS.register("fgsm")
+class FGSM(Attack, frozen=True):
+    """One step of the whole budget along the gradient (Goodfellow et al., 2015, arXiv:1412.6572)."""
+
+    def run(self, search: Search) -> None:
+        search.climb(search.standing(), cross_entropy, FixedSteps(1, search.threat.eps))
+
+    def effort(self, classes: int, targeted: bool) -> str:
+        return "One gradient step on cross-entropy."
+
+
+@ATTACKS.register("bim")
+class BIM(Attack, frozen=True):
+    """Repeated small steps from the clean input (Kurakin et al., 2017, arXiv:1607.02533)."""
+
+    steps: Count = Field(40, description="Gradient steps in each run.")
+    step_size: Annotated[Number, Field(gt=0)] | None = Field(
+        None, description="Step length in the input's units. By default eps / 4, or more if there are under 10 steps."
+    )
+    early_exit: bool = Field(True, description="Stop on a sample once it is broken. The figures are the same without.")
+
+    def rule(self, eps: float) -> FixedSteps:
+        return FixedSteps(self.steps, self.step_size or eps * max(0.25, 2.5 / self.steps))
+
+    def run(self, search: Search) -> None:
+        search.climb(search.standing(), cross_entropy, self.rule(search.threat.eps), early_exit=self.early_exit)
+
+    def effort(self, classes: int, targeted: bool) -> str:
+        return f"{self.steps} gradient steps on cross-entropy, from the clean input."
+
+    def review(self, eps: float, classes: int, targeted: bool) -> list[Finding]:
+        reach = self.steps * self.rule(eps).length
+        if reach >= eps * (1 - 1e-9):
+            return []
+        message = (
+            f"{self.kind}: {self.steps} steps of {self.step_size:g} cover {reach:g}, short of the budget of {eps:g}, "
+            "so the figure is too high. Leave step_size out, or take more steps."
+        )
+        return [Finding(level="warning", code="budget_out_of_reach", message=message)]
+
+
+@ATTACKS.register("pgd")
+class PGD(BIM, frozen=True):
+    """Projected gradient descent from random starts (Madry et al., 2018, arXiv:1706.06083)."""
+
+    restarts: Count = Field(1, description="Runs, each from a new random start.")
+
+    def run(self, search: Search) -> None:
+        for restart in range(self.restarts):
+            if len(samples := search.standing()):
+                start, rule = search.random_points(samples, "pgd", restart), self.rule(search.threat.eps)
+                search.climb(samples, cross_entropy, rule, start=start, early_exit=self.early_exit)
+
+    def effort(self, classes: int, targeted: bool) -> str:
+        return f"{_runs(self.restarts)} of {self.steps} gradient steps on cross-entropy, from a random start."
+
+
+@ATTACKS.register("apgd")
+@ATTACKS.register("apgd-ce")
+class APGD(Attack, frozen=True):
+    """Auto-PGD on cross-entropy (Croce and Hein, 2020, arXiv:2003.01690)."""
+
+    steps: Count = Field(100, description="Gradient steps in each run.")
+    restarts: Count = Field(1, description="Runs, each from a new random start.")
+
+    def run(self, search: Search) -> None:
+        self._restart(search, cross_entropy)
+
+    def effort(self, classes: int, targeted: bool) -> str:
+        return f"{_runs(self.restarts)} of {self.steps} Auto-PGD steps on cross-entropy."
+
+    def _restart(self, search: Search, loss: Loss, rivals: Tensor | None = None, rank: int = 0) -> None:
+        rule = ApgdSteps(self.steps)
+        for restart in range(self.restarts):
+            if len(samples := search.standing()):
+                start = search.random_points(samples, self.kind, rank, restart)
+                search.climb(samples, loss, rule, start=start, rivals=None if rivals is None else rivals[samples])
+
+
+@ATTACKS.register("apgd-dlr")
+class APGDRatio(APGD, frozen=True):
+    """Auto-PGD on the difference of logits ratio, which ignores the scores' scale."""
+
+    aimed: ClassVar[bool] = False
+
+    def run(self, search: Search) -> None:
+        self._restart(search, logit_ratio)
+
+    def effort(self, classes: int, targeted: bool) -> str:
+        loss = "the logit margin" if self._too_few(classes, targeted) else "DLR"
+        return f"{_runs(self.restarts)} of {self.steps} Auto-PGD steps on {loss}."
+
+    def review(self, eps: float, classes: int, targeted: bool) -> list[Finding]:
+        if not self._too_few(classes, targeted):
+            return []
+        message = f"{self.kind}: DLR is not defined for {classes} classes, so the logit margin was used in its place."
+        return [Finding(level="note", code="loss_replaced", message=message)]
+
+    def _too_few(self, classes: int, targeted: bool) -> bool:
+        return classes < classes_for_logit_ratio(self.aimed or targeted)
+
+
+@ATTACKS.register("apgd-t")
+class APGDTargeted(APGDRatio, frozen=True):
+    """Auto-PGD on targeted DLR, aimed at each of the likeliest wrong classes in turn."""
+
+    aimed: ClassVar[bool] = True
+
+    rivals: Count = Field(9, description="How many wrong classes to aim at.")
+
+    def run(self, search: Search) -> None:
+        for rank, rivals in enumerate(search.goal.rivals(search.clean_scores, self.rivals).T):
+            self._restart(search, logit_ratio, rivals, rank)
+
+    def effort(self, classes: int, targeted: bool) -> str:
+        aim = "the target" if targeted else f"each of the {min(self.rivals, classes - 1)} likeliest wrong classes"
+        return f"{super().effort(classes, targeted).removesuffix('.')}, towards {aim}."
+
+
+def _runs(count: int) -> str:
+    return "One run" if count == 1 else f"{count} runs"

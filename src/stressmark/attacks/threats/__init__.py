@@ -1,0 +1,1 @@
+"""What an attacker may change: a projection, a direction of steepest ascent, and a distance."""

@@ -1,0 +1,48 @@
+"""Flags that several commands share. One that is left out stays None, so the plan's own default applies."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+Text = str | None
+Whole = int | None
+
+RunFolder = Annotated[str, Argument(metavar="RUN", help="The --out folder of a run.")]
+PlanFile = Annotated[str, Argument(metavar="PLAN", help="A YAML or JSON plan.")]
+
+Model = Annotated[
+    str, Option(metavar="SOURCE", help="file.py:factory, timm:NAME, torchvision:NAME, hf:NAME, builtin:NAME or a file.")
+]
+Weights = Annotated[Text, Option(metavar="FILE", help="Weights for the model: .safetensors, .pt or .pth.")]
+Mean = Annotated[Text, Option(metavar="A,B,C", help="Subtracted from each channel, inside the model.")]
+Std = Annotated[Text, Option(metavar="A,B,C", help="Divides each channel, inside the model.")]
+ClassNames = Annotated[Text, Option(metavar="FILE", help="The model's classes in order, one on each line.")]
+Outputs = Annotated[Text, Option(metavar="KIND", help="logits or probabilities. By default it is found out.")]
+OutputKey = Annotated[Text, Option(metavar="KEY", help="The entry of the model's output that holds the scores.")]
+TrustPickle = Annotated[bool, Option("--trust-pickle", help="Allow model files that run code when they are read.")]
+
+Data = Annotated[
+    str,
+    Option(metavar="SOURCE", help=".npz, .npy, class folders, a CSV, IDX, CIFAR's files, or a name such as cifar10."),
+]
+Labels = Annotated[Text, Option(metavar="FILE", help="The labels, where they are not found beside the inputs.")]
+Limit = Annotated[Whole, Option(metavar="N", help="Evaluate N samples, drawn at random by the seed.")]
+Range = Annotated[Text, Option(metavar="LO,HI", help="The range of valid inputs.  [default: 0,1]")]
+Layout = Annotated[Text, Option(metavar="ORDER", help="nchw or nhwc, where an array's shape leaves it open.")]
+Split = Annotated[Text, Option(metavar="PART", help="test or train, for a set that has both.  [default: test]")]
+DataDir = Annotated[Text, Option(metavar="DIR", help="Where a named set is found, or downloaded to.")]
+
+Out = Annotated[Text, Option(metavar="DIR", help="The run folder. Using it again resumes.  [default: under runs/]")]
+Require = Annotated[
+    list[str] | None, Option(metavar="RULE", help='Exit with 1 unless this holds, as in "robust_accuracy>=0.4".')
+]
+KeepExamples = Annotated[
+    Text, Option(metavar="all|N|none", help="Examples to store.  [default: all, up to 200 million values]")
+]
+Seed = Annotated[Whole, Option(metavar="N", help="Decides the samples drawn and the random starts.  [default: 0]")]
+Device = Annotated[Text, Option(metavar="NAME", help="cpu, cuda or cuda:N.  [default: a GPU if there is one]")]
+Threads = Annotated[Whole, Option(metavar="N", help="CPU threads in each worker.  [default: the cores, shared out]")]
+BatchSize = Annotated[Whole, Option(metavar="N", help="Samples in each call of the model.  [default: chosen]")]
+Workers = Annotated[Whole, Option(metavar="N", help="Processes that work side by side.  [default: 1]")]
+Json = Annotated[bool, Option("--json", help="Print results.json in place of the table.")]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="Print no progress and no table.")]

@@ -1,0 +1,173 @@
+"""The `stressmark` command. Everything heavy is imported inside the commands, which keeps `--help` quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import stressmark
+from stressmark.cli import flags
+from stressmark.cli.flags import Text, Whole
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"stressmark {stressmark.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[bool, Option("--version", callback=_print_version, is_eager=True, help="Print it.")] = False,
+) -> None:
+    """Measure how a trained model fails. Try `stressmark demo` first.
+
+    Exit codes: 0 done, 1 a requirement is not met, 2 bad input, 3 failed or inconclusive, 130 interrupted.
+    """
+
+
+@app.command()
+def attack(
+    context: typer.Context,
+    model: flags.Model,
+    data: flags.Data,
+    eps: Annotated[str, Option(metavar="BUDGET", help="The largest change, in the input's units, such as 8/255.")],
+    norm: Annotated[Text, Option(metavar="linf|l2", help="How a change is measured.  [default: linf]")] = None,
+    attack: Annotated[Text, Option(metavar="NAME,...", help="See `stressmark list attacks`.  [default: auto]")] = None,
+    steps: Annotated[Whole, Option(metavar="N", help="Gradient steps in each run of the attack.")] = None,
+    step_size: Annotated[Text, Option(metavar="SIZE", help="For bim and pgd.  [default: from eps]")] = None,
+    restarts: Annotated[Whole, Option(metavar="N", help="Runs from new random starts.")] = None,
+    target: Annotated[Text, Option(metavar="CLASS", help="Aim at this class, by number or name.")] = None,
+    weights: flags.Weights = None,
+    mean: flags.Mean = None,
+    std: flags.Std = None,
+    class_names: flags.ClassNames = None,
+    outputs: flags.Outputs = None,
+    output_key: flags.OutputKey = None,
+    trust_pickle: flags.TrustPickle = False,
+    labels: flags.Labels = None,
+    limit: flags.Limit = None,
+    range: flags.Range = None,
+    layout: flags.Layout = None,
+    split: flags.Split = None,
+    data_dir: flags.DataDir = None,
+    out: flags.Out = None,
+    require: flags.Require = None,
+    keep_examples: flags.KeepExamples = None,
+    seed: flags.Seed = None,
+    device: flags.Device = None,
+    threads: flags.Threads = None,
+    batch_size: flags.BatchSize = None,
+    workers: flags.Workers = None,
+    json: flags.Json = False,
+    quiet: flags.Quiet = False,
+) -> None:
+    """Measure a classifier's accuracy under small, deliberate changes."""
+    from stressmark.cli.running import run_flags
+
+    raise typer.Exit(run_flags("evasion", context.params))
+
+
+@app.command()
+def run(
+    context: typer.Context,
+    plan: flags.PlanFile,
+    out: flags.Out = None,
+    limit: flags.Limit = None,
+    require: flags.Require = None,
+    keep_examples: flags.KeepExamples = None,
+    seed: flags.Seed = None,
+    device: flags.Device = None,
+    threads: flags.Threads = None,
+    batch_size: flags.BatchSize = None,
+    workers: flags.Workers = None,
+    trust_pickle: flags.TrustPickle = False,
+    json: flags.Json = False,
+    quiet: flags.Quiet = False,
+) -> None:
+    """Run a plan. Flags override its keys, and --require adds to its requirements."""
+    from stressmark.cli.running import run_file
+
+    raise typer.Exit(run_file(context.params))
+
+
+@app.command()
+def demo(
+    out: Annotated[str, Option(metavar="DIR", help="The run folder.")] = "runs/demo",
+    seed: Annotated[int, Option(metavar="N", min=0, help="Decides the training and the random starts.")] = 0,
+    json: flags.Json = False,
+    quiet: flags.Quiet = False,
+) -> None:
+    """Train two small networks on handwritten digits, and evaluate both."""
+    from stressmark.cli.summary import show
+
+    raise typer.Exit(show(stressmark.demo(out=out, seed=seed, quiet=quiet), as_json=json, quiet=quiet))
+
+
+@app.command()
+def check(plan: flags.PlanFile) -> None:
+    """Validate a plan and print it in full, without loading its model or data."""
+    checked = stressmark.check(plan)
+    print(checked.plan, end="")
+    for note in checked.notes:
+        print(f"note: {note}", file=sys.stderr)
+
+
+@app.command()
+def export(
+    run: flags.RunFolder,
+    to: Annotated[str, Option(metavar="FILE", help="An .npz file, or a folder.")],
+    evaluation: Annotated[Text, Option(metavar="NAME", help="A name, or a position from 1.  [default: 1]")] = None,
+) -> None:
+    """Write a run's examples, with the clean input where none was found."""
+    print(stressmark.export(run, to, evaluation=evaluation))
+    if evaluation is None and len(entries := stressmark.Run(run).evaluations) > 1:
+        print(f"note: this is the first of {len(entries)} evaluations. Choose with --evaluation.", file=sys.stderr)
+
+
+@app.command()
+def report(
+    run: flags.RunFolder, to: Annotated[Text, Option(metavar="FILE", help="[default: report.html in RUN]")] = None
+) -> None:
+    """Write a run's report again, from its folder alone."""
+    print(stressmark.report(run, to=to))
+
+
+@app.command("list")
+def list_parts(
+    kind: Annotated[Text, Argument(metavar="[KIND]", help="evaluations, attacks, models, readers or datasets.")] = None,
+) -> None:
+    """List the evaluations, attacks, built-in models, readers and named data sets."""
+    for title, parts in stressmark.list_parts(kind).items():
+        print(title, *(f"  {name:<12} {summary}" for name, summary in parts.items()), sep="\n")
+
+
+@app.command()
+def init(to: Annotated[str, Option("--to", "--out", metavar="FILE", help="The file to write.")] = "plan.yaml") -> None:
+    """Write a commented plan to start from."""
+    path = stressmark.init(to)
+    print(f"Wrote {path}. Put in your model and data, then: stressmark run {path}")
+
+
+def main() -> None:
+    try:
+        app(prog_name="stressmark")
+    except stressmark.StressmarkError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, stressmark.InputError) else 3)
+    except OSError as error:
+        print(f"error: {error}. Finished work is kept: mend that, and run the same command again.", file=sys.stderr)
+        sys.exit(3)
+    except Exception:
+        # A fault of ours, or one that nothing foresaw. Python's own exit code, 1, would read as an unmet requirement.
+        sys.excepthook(*sys.exc_info())
+        sys.exit(3)

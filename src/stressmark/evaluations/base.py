@@ -1,0 +1,123 @@
+"""An evaluation lists its units, and reduces their outputs to figures. Running and storing them is not its job."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Protocol
+
+import pyarrow as pa
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
+
+from stressmark.core.references import is_reference, resolve_reference
+from stressmark.core.results import Finding, Metric, Status
+from stressmark.core.settings import Settings
+from stressmark.data.selection import Selection
+from stressmark.data.spec import DataSpec
+from stressmark.evaluations.subject import Subject
+from stressmark.models.spec import ModelSpec
+from stressmark.store.units import UnitCache, UnitOutput
+
+KeepExamples = Literal["auto", "all", "none"] | int
+
+
+def _as_text(value: object) -> object:
+    return value if value is None or isinstance(value, dict | list) else str(value)
+
+
+class MeterSettings(Settings, frozen=True):
+    """Records `function(*values)` each time that all of `probes` have published a value."""
+
+    name: Annotated[str, BeforeValidator(_as_text)]
+    function: str | Callable[..., Any] = Field(description="file.py:name or package.module:name.")
+    probes: tuple[str, ...] = Field(min_length=1, description="Names such as my_model.features.")
+
+    @field_validator("function")
+    @classmethod
+    def _resolve(cls, function: Any, info: ValidationInfo) -> Any:
+        if isinstance(function, str) and not is_reference(function):
+            raise ValueError("write file.py:name or package.module:name")
+        return resolve_reference(function, info) if isinstance(function, str) else function
+
+
+class EvaluationSettings(Settings, frozen=True):
+    kind: str
+    name: Annotated[str | None, BeforeValidator(_as_text)] = Field(None, description="Any text.")
+    model: ModelSpec | None = Field(None, description="Overrides the plan's model.")
+    data: DataSpec | None = Field(None, description="Overrides the plan's data.")
+    meters: tuple[MeterSettings, ...] = Field((), description="What to record from probes.")
+
+    @property
+    def title(self) -> str:
+        return self.name or self.kind
+
+    def references(self) -> list[str]:
+        """Return the users' code that these settings name, other than the model and the data."""
+        return [meter.function for meter in self.meters if isinstance(meter.function, str)]
+
+    def method(self) -> dict[str, Any]:
+        """Return the settings that decide the result, as JSON can hold them."""
+        return self.model_dump(mode="json", exclude=set(EvaluationSettings.model_fields), fallback=repr)
+
+
+class Work(Protocol):
+    """A pure function, which can be sent to a worker."""
+
+    def run(self, subject: Subject, inputs: Any, needed: Sequence[UnitOutput]) -> UnitOutput: ...
+
+
+@dataclass(frozen=True)
+class Unit:
+    """`needs` are the keys of units listed before this one. `weight` is its share of the progress bar."""
+
+    key: str
+    work: Work
+    load_inputs: Callable[[], Any]
+    needs: tuple[str, ...] = ()
+    weight: int = 0
+    reusable: bool = True
+
+
+@dataclass(frozen=True)
+class Figures:
+    """One variant's outcome, before it is given a place in the run folder."""
+
+    variant: dict[str, Any]
+    status: Status
+    samples: int
+    not_evaluated: int
+    metrics: dict[str, Metric]
+    findings: list[Finding]
+    details: dict[str, Any] = field(default_factory=dict)
+    table: pa.Table | None = None
+    example_files: Sequence[Path] = ()
+
+
+@dataclass(frozen=True)
+class Context:
+    subject: Subject
+    data: Selection
+    seed: int
+    keep_examples: KeepExamples
+
+
+class Evaluation(ABC):
+    """The constructor refuses settings that do not fit the model or the data, and does no other work."""
+
+    settings_class: ClassVar[type[EvaluationSettings]]
+    # Each metric's name, and whether it is a rate. Requirements are checked against these before any work.
+    metrics: ClassVar[Mapping[str, bool]]
+
+    def __init__(self, settings: EvaluationSettings, context: Context) -> None:
+        self.context = context
+
+    @abstractmethod
+    def units(self) -> list[Unit]: ...
+
+    @abstractmethod
+    def reduce(self, cache: UnitCache) -> list[Figures]:
+        """Return the figures of each variant, from the units' stored outputs."""
+
+    @abstractmethod
+    def failure(self, finding: Finding) -> list[Figures]:
+        """Return each variant as failed."""

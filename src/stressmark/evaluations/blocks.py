@@ -1,0 +1,73 @@
+"""Fixed blocks of the drawn samples. More samples add blocks, and change only the last one."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from stressmark.core.hashing import digest
+from stressmark.core.packing import Packing, pack
+from stressmark.data.selection import Selection
+
+# The most samples in a block, and the most values once they are padded to the largest of them.
+BLOCK_LIMITS = {"cpu": (512, 2**23), "cuda": (2048, 2**26)}
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A block's samples as they are sent to a worker, which then needs no access to the data."""
+
+    rows: list[int]
+    ids: list[str]
+    labels: NDArray[np.int64] | None
+    values: list[NDArray[np.float32]]
+
+    def packed(self, device: torch.device) -> tuple[Tensor, Packing]:
+        return pack([torch.from_numpy(sample) for sample in self.values], device)
+
+
+@dataclass(frozen=True)
+class Block:
+    data: Selection
+    positions: list[int]
+
+    @property
+    def size(self) -> int:
+        return sum(math.prod(self.data.shapes[position]) for position in self.positions)
+
+    def digest(self) -> str:
+        rows, labels = self._rows(), self._labels()
+        contents = [self.data.digests[position] for position in self.positions]
+        ids = [self.data.samples.sample_id(row) for row in rows]
+        return digest(rows, ids, contents, None if labels is None else labels.tolist(), self.data.low, self.data.high)
+
+    def load(self) -> Inputs:
+        rows, samples = self._rows(), self.data.samples
+        values = [sample.numpy() for sample in samples.read(rows)]
+        return Inputs(rows, [samples.sample_id(row) for row in rows], self._labels(), values)
+
+    def _rows(self) -> list[int]:
+        rows: list[int] = self.data.rows[self.positions].tolist()
+        return rows
+
+    def _labels(self) -> NDArray[np.int64] | None:
+        return None if self.data.labels is None else self.data.labels[self.positions]
+
+
+def split_into_blocks(data: Selection, positions: Iterable[int], device: torch.device) -> list[Block]:
+    most_samples, most_values = BLOCK_LIMITS.get(device.type, BLOCK_LIMITS["cpu"])
+    blocks: list[Block] = []
+    widest = 0
+    for position in positions:
+        size = math.prod(data.shapes[position])
+        count = len(blocks[-1].positions) + 1 if blocks else math.inf
+        if count > most_samples or count * max(widest, size) > most_values:
+            blocks.append(Block(data, []))
+            widest = 0
+        blocks[-1].positions.append(position)
+        widest = max(widest, size)
+    return blocks

@@ -1,0 +1,1 @@
+"""Can small, deliberate changes to an input fool the model?"""

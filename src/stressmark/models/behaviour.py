@@ -1,0 +1,73 @@
+"""What a few calls show about a model: whether it is repeatable, and numbers by which to know it again."""
+
+import contextlib
+import random
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stressmark.core.seeds import stream
+from stressmark.models.classifier import Classifier
+from stressmark.models.prepared.preparing import respond
+
+# Shares of the largest score. Kernels differ by batch size, so that comparison needs more room than a repeat.
+REPEAT_TOLERANCE = 1e-5
+BATCH_TOLERANCE = 2e-2
+WITNESS_LENGTH = 16
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    """`draws` says that a call took from a global random generator, whether or not the outputs moved this time."""
+
+    random: bool
+    draws: bool
+    batch_dependent: bool
+    witness: tuple[float, ...]
+
+
+def observe(classifier: Classifier, samples: Tensor, low: float, high: float) -> Behaviour:
+    probe = torch.from_numpy(stream(0, "probe").uniform(low, high, (2, *samples.shape[1:]))).to(samples)
+    witness = _witness(classifier, probe)
+    pair = torch.cat([samples[:1], samples[-1:]])
+    with torch.no_grad():
+        before = _random_state()
+        first = classifier(pair)
+        draws = _random_state() != before
+        repeats = [classifier(pair) for _ in range(12 if draws else 1)]
+        is_random = any(_differs(first, repeat, REPEAT_TOLERANCE) for repeat in repeats)
+        in_other_company = classifier(torch.cat([samples[:1], samples[:1].flip(-1) * 0.5 + low * 0.5]))
+        batch_dependent = not is_random and _differs(first[:1], in_other_company[:1], BATCH_TOLERANCE)
+    return Behaviour(is_random, draws, batch_dependent, witness)
+
+
+def _witness(classifier: Classifier, probe: Tensor) -> tuple[float, ...]:
+    """Sum up the outputs and input gradients on `probe`, or as much of them as the model gives on noise."""
+    parts: tuple[Tensor, ...] = ()
+    with contextlib.suppress(Exception):
+        with torch.no_grad():
+            parts = (classifier(probe),)
+        parts = respond(classifier, probe)
+    witness: list[float] = []
+    # Round-off moves a gradient more than an output, so the gradient's numbers are given less weight.
+    for part, weight in zip(parts, (10.0, 0.02), strict=False):
+        values = part.flatten().double().nan_to_num(0.0, 0.0, 0.0).cpu().numpy()
+        signs = stream(0, "witness").integers(2, size=len(values)) * 2 - 1
+        sums = np.bincount(np.arange(len(values)) % WITNESS_LENGTH, values * signs)
+        size = float(np.linalg.norm(sums)) or 1.0
+        witness += [*(weight * sums / size).tolist(), weight * float(np.log(size))]
+    return tuple(witness)
+
+
+def _differs(first: Tensor, second: Tensor, tolerance: float) -> bool:
+    first, second = first.nan_to_num(0.0, 0.0, 0.0), second.nan_to_num(0.0, 0.0, 0.0)
+    return bool((first - second).abs().max() > tolerance * first.abs().max())
+
+
+def _random_state() -> tuple[object, ...]:
+    gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+    states = [state.numpy().tobytes() for state in (torch.get_rng_state(), *gpus)]
+    numpy_state = np.random.get_state(legacy=False)["state"]
+    return (*states, random.getstate(), numpy_state["key"].tobytes(), numpy_state["pos"])

@@ -1,0 +1,1 @@
+"""The fast copy of a model that attacks run on."""

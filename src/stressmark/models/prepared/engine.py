@@ -1,0 +1,126 @@
+"""Runs a classifier on any number of packed samples, in batches of the size that suits the device."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from stressmark.core.packing import Packing, Shape, in_row_order
+from stressmark.core.seeds import stream
+from stressmark.models.classifier import Classifier
+from stressmark.models.prepared.preparing import Preparation, input_gradient, prepare
+
+# What a batch's activations may take: a share of the last-level cache on a CPU, and of the memory on a GPU.
+CPU_BATCH_BYTES = 24 * 2**20
+GPU_MEMORY_SHARE = 0.15
+# Each new batch size makes the back end build its kernels again, so batches are filled up to one of these.
+BATCH_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
+LARGEST_CPU_BATCH = 128
+
+
+@dataclass(frozen=True)
+class Engine:
+    """With no preparation, this calls the user's own model."""
+
+    classifier: Classifier
+    batch_size: int
+    preparation: Preparation = field(default_factory=Preparation)
+    prepared_shape: Shape | None = None
+
+    @property
+    def original(self) -> "Engine":
+        return Engine(self.classifier, self.batch_size)
+
+    def runs_in_parallel(self, points: Tensor, packing: Packing) -> bool:
+        """Say whether several threads may call this at once. A user's module may keep state, and a program cannot."""
+        if self.preparation.program is None or not points.is_cpu:
+            return False
+        shapes = (self.classifier.preprocessing(points.new_zeros(1, *shape)).shape[1:] for shape in packing.shapes)
+        return all(shape == self.prepared_shape for shape in shapes)
+
+    def scores(self, points: Tensor, packing: Packing) -> Tensor:
+        with torch.no_grad():
+            return torch.cat([self.forward(points[rows], packing.take(rows)) for rows in self._batches(points)])
+
+    def gradients(
+        self, points: Tensor, packing: Packing, objective: Callable[[Tensor, slice], Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """Return the scores, and each row's gradient of `objective(scores, rows)`."""
+        scores, gradient = [], torch.empty_like(points)
+        with torch.enable_grad():
+            for rows in self._batches(points):
+                batch = points[rows].detach().requires_grad_()
+                outputs = self.forward(batch, packing.take(rows))
+                # Summed, not averaged: a sample's gradient must not depend on the batch size.
+                gradient[rows] = input_gradient(objective(outputs, rows).sum(), batch)
+                scores.append(outputs.detach())
+        return torch.cat(scores), gradient
+
+    def forward(self, points: Tensor, packing: Packing) -> Tensor:
+        """Score one batch. Samples of different sizes share a call when preprocessing gives them one size."""
+        by_shape: dict[torch.Size, list[tuple[Tensor, Tensor]]] = {}
+        for rows, batch in packing.groups(points):
+            ready = self.classifier.preprocessing(batch)
+            by_shape.setdefault(ready.shape[1:], []).append((rows, ready))
+        merged = [[_joined(part) for part in zip(*groups, strict=True)] for groups in by_shape.values()]
+        scored = [(rows, self._score(batch)) for rows, batch in merged]
+        if len(scored) == 1 and len(packing.shapes) > 1:
+            return scored[0][1][scored[0][0].argsort()]
+        return in_row_order(scored)
+
+    def _score(self, batch: Tensor) -> Tensor:
+        if self.preparation.program is None or batch.shape[1:] != self.prepared_shape:
+            return self.classifier.score(batch)
+        count = len(batch)
+        spare = min(next((size for size in BATCH_SIZES if size >= count), count), self.batch_size) - count
+        if spare <= 0:
+            return self.preparation.program(batch)
+        return self.preparation.program(torch.cat([batch, batch[:1].detach().expand(spare, *batch.shape[1:])]))[:count]
+
+    def _batches(self, points: Tensor) -> list[slice]:
+        return [slice(start, start + self.batch_size) for start in range(0, len(points), self.batch_size)]
+
+
+def original_engine(classifier: Classifier, sample: Tensor, batch_size: int | None) -> Engine:
+    return Engine(classifier, batch_size or choose_batch_size(classifier, sample))
+
+
+def prepared_engine(original: Engine, samples: Sequence[Tensor]) -> Engine:
+    """Prepare the model for inputs that preprocessing gives the shape of the first of `samples`."""
+    with torch.no_grad():
+        ready = [original.classifier.preprocessing(sample[None]) for sample in samples]
+        alike = [batch for batch in ready if batch.shape == ready[0].shape]
+        three = torch.cat([alike[at % len(alike)] for at in range(3)])
+        # Flat backgrounds make ties in pooling, which two correct kernels may break differently.
+        noise = torch.from_numpy(stream(0, "preparation").standard_normal(tuple(three.shape))).to(three)
+        three = three + 0.01 * three.std() * noise
+    preparation = prepare(original.classifier.score, three)
+    return Engine(original.classifier, original.batch_size, preparation, tuple(three.shape[1:]))
+
+
+def choose_batch_size(classifier: Classifier, sample: Tensor) -> int:
+    """Size the batch by the memory that a gradient needs. Timing it instead would make verdicts vary between runs."""
+    saved: dict[int, int] = {}
+
+    def count(tensor: Tensor) -> Tensor:
+        if tensor.requires_grad:
+            saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor.detach()
+
+    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
+        try:
+            classifier(torch.stack([sample, sample]).requires_grad_())
+        except (RuntimeError, TypeError):
+            saved.clear()
+    # Without a gradient there is nothing to measure, so assume a network of ordinary depth.
+    per_sample = max(sum(saved.values()) // 2 or 40 * sample.nbytes, sample.nbytes)
+    if sample.is_cuda:
+        fitting = GPU_MEMORY_SHARE * torch.cuda.get_device_properties(sample.device).total_memory / per_sample
+    else:
+        fitting = min(CPU_BATCH_BYTES / per_sample, LARGEST_CPU_BATCH)
+    return max(size for size in BATCH_SIZES if size <= max(fitting, 2))
+
+
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts))

@@ -1,0 +1,127 @@
+"""Changes to a `Program` that make it faster and should leave its outputs and input gradients as they were."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from stressmark.models.prepared.convolution import Convolution, FusedConvolution, Pair
+from stressmark.models.prepared.program import Program, Slot, Step
+
+
+def fold_batch_norm(program: Program) -> Program:
+    steps = _with_convolutions(program)
+    only_reader = _only_readers(steps, program.output)
+    for step in list(steps):
+        if isinstance(plain := step.function, Convolution) and (norm := only_reader.get(step.outputs[0])):
+            affine = _batch_norm_affine(norm)
+            if affine is not None:
+                scale, shift = affine
+                weight = (plain.weight * scale.view(-1, 1, 1, 1)).to(plain.weight.dtype)
+                bias = (shift if plain.bias is None else shift + plain.bias * scale).to(plain.weight.dtype)
+                folded = replace(plain, weight=weight, bias=bias)
+                steps[steps.index(step)] = replace(step, function=folded, outputs=norm.outputs)
+                steps.remove(norm)
+    return program if len(steps) == len(program.steps) else Program(tuple(steps), program.output)
+
+
+def channels_last(program: Program) -> Program:
+    steps = _with_convolutions(program)
+    if not any(isinstance(step.function, Convolution) for step in steps):
+        return program
+    for at, step in enumerate(steps):
+        if isinstance(plain := step.function, Convolution):
+            weight = plain.weight.contiguous(memory_format=torch.channels_last)
+            steps[at] = replace(step, function=replace(plain, weight=weight, channels_last=True))
+        elif step.name == "view" and not isinstance(step.args[-1], torch.dtype):
+            # A view that flattens channels needs them first in memory.
+            steps[at] = replace(step, function=Tensor.reshape)
+    return Program(tuple(steps), program.output)
+
+
+def fuse_convolutions(program: Program) -> Program:
+    steps = _with_convolutions(program)
+    only_reader = _only_readers(steps, program.output)
+    fusable = [(step, step.function) for step in steps if _runs_on_onednn(step.function)]
+    # From the end: where two branches meet, the later one takes the sum, so nothing moves past the other branch.
+    for step, plain in reversed(fusable):
+        assert isinstance(plain, Convolution)
+        chain, args = [step], step.args
+        follower = only_reader.get(step.outputs[0])
+        if follower in steps and follower and (shortcut := _shortcut(step, follower, steps)):
+            chain, args = [step, follower], (*args, shortcut)
+            follower = only_reader.get(follower.outputs[0])
+        relu = follower is not None and follower in steps and follower.name == "relu"
+        fused = Step(
+            FusedConvolution(plain, relu=relu), args, {}, (follower if relu and follower else chain[-1]).outputs
+        )
+        steps[steps.index(chain[-1])] = fused
+        steps = [kept for kept in steps if kept not in chain and not (relu and kept is follower)]
+    return Program(tuple(steps), program.output) if fusable else program
+
+
+REWRITES: dict[str, Callable[[Program], Program]] = {
+    "batch_norm_folded": fold_batch_norm,
+    "channels_last": channels_last,
+    "convolutions_fused": fuse_convolutions,
+}
+
+
+def _with_convolutions(program: Program) -> list[Step]:
+    """Return the steps, with each call of `conv2d` on constant weights as a `Convolution`."""
+    steps = list(program.steps)
+    for at, step in enumerate(steps):
+        if step.name != "conv2d" or step.inputs != list(step.args[:1]):
+            continue
+        given = step.bind("input", "weight", "bias", "stride", "padding", "dilation", "groups")
+        if not isinstance(given.get("padding"), str):
+            stride, padding = _pair(given.get("stride", 1)), _pair(given.get("padding", 0))
+            dilation, groups = _pair(given.get("dilation", 1)), given.get("groups", 1)
+            plain = Convolution(given["weight"], given.get("bias"), stride, padding, dilation, groups)
+            steps[at] = Step(plain, step.args[:1], {}, step.outputs)
+    return steps
+
+
+def _pair(value: Any) -> Pair:
+    return (value, value) if isinstance(value, int) else (value[0], value[-1])
+
+
+def _only_readers(steps: list[Step], output: Slot) -> dict[Slot, Step]:
+    """Map each slot that is read exactly once to the step that reads it."""
+    reads = Counter([output, *(slot for step in steps for slot in step.inputs)])
+    return {slot: step for step in steps for slot in step.inputs if reads[slot] == 1}
+
+
+def _batch_norm_affine(step: Step) -> tuple[Tensor, Tensor] | None:
+    """Return the scale and shift of a batch norm that uses stored statistics."""
+    if step.name != "batch_norm" or len(step.inputs) != 1:
+        return None
+    statistics, affine = ("running_mean", "running_var"), ("weight", "bias")
+    order = (*statistics, *affine) if step.function is functional.batch_norm else (*affine, *statistics)
+    given = step.bind("input", *order, "training", "momentum", "eps")
+    if given.get("training") or given["running_mean"] is None:
+        return None
+    scale = (given["running_var"].double() + given.get("eps", 1e-5)).rsqrt()
+    scale = scale if given.get("weight") is None else scale * given["weight"]
+    shift = -given["running_mean"] * scale
+    return scale, shift if given.get("bias") is None else shift + given["bias"]
+
+
+def _runs_on_onednn(function: object) -> bool:
+    if not isinstance(function, Convolution) or not torch.backends.mkldnn.is_available():
+        return False
+    return function.weight.is_cpu and function.weight.dtype == torch.float32
+
+
+def _shortcut(convolution: Step, step: Step, steps: list[Step]) -> Slot | None:
+    """Return what `step` adds to the convolution's output, if the convolution can wait until then and do the sum."""
+    if step.name not in ("add", "iadd") or len(step.inputs) != 2 or len(step.args) != 2 or step.kwargs:
+        return None
+    between = steps[steps.index(convolution) + 1 : steps.index(step)]
+    if any(other.overwrites for other in between) or set(step.overwrites) - set(convolution.outputs):
+        return None
+    return next(slot for slot in step.inputs if slot not in convolution.outputs)

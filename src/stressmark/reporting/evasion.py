@@ -1,0 +1,86 @@
+"""What the report shows of one evasion evaluation, beyond the entry's own figures."""
+
+import itertools
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from stressmark.core.results import Entry, Metric
+from stressmark.reporting import pictures, plots
+from stressmark.store.folder import RunFolder
+
+SHOWN_EXAMPLES = 8
+SHOWN_FEATURES = 5
+
+
+@dataclass(frozen=True)
+class Shown:
+    """An example: pictures of an image, or the most changed features of a vector as (position, before, after)."""
+
+    id: str
+    before: str
+    after: str
+    size: float
+    pictures: pictures.Triptych | None
+    features: list[tuple[int, float, float]]
+
+
+@dataclass(frozen=True)
+class EvasionSection:
+    effort_plot: str | None = None
+    margin_plot: str | None = None
+    classes: list[dict[str, Any]] = field(default_factory=list)
+    examples: list[Shown] = field(default_factory=list)
+
+
+def evasion_section(folder: RunFolder, entry: Entry, anchor: str) -> EvasionSection:
+    if entry.table is None or entry.status == "failed":
+        return EvasionSection()
+    table = folder.read_table(entry)
+    samples = {name: table[name].to_numpy() for name in table.column_names}
+    broken = samples["success"]
+    survivors = samples["evaluated"] & ~broken & (samples["clean_margin"] > 0)
+    effort_plot = margin_plot = None
+    if most := int(samples["backward"].max()):
+        standing = int(survivors.sum() + broken.sum())
+        effort_plot = plots.accuracy_by_effort(
+            f"{anchor}-effort", samples["backward"][broken], standing, len(table), most
+        )
+    if survivors.any():
+        left = samples["margin"][survivors] / samples["clean_margin"][survivors]
+        margin_plot = plots.margin_left(f"{anchor}-margin", np.nan_to_num(left, nan=1.0))
+    return EvasionSection(effort_plot, margin_plot, _classes(entry), _examples(folder, entry, samples))
+
+
+def _classes(entry: Entry) -> list[dict[str, Any]]:
+    classes = [
+        {"name": one["name"], "clean": Metric(**one["clean_accuracy"]), "robust": Metric(**one["robust_accuracy"])}
+        for one in entry.details["per_class"]
+    ]
+    # By the interval's upper end, so that a class with one unlucky sample does not lead the list.
+    return sorted(classes, key=lambda one: (one["robust"].high, one["clean"].value))
+
+
+def _examples(folder: RunFolder, entry: Entry, samples: dict[str, Any]) -> list[Shown]:
+    """Show the first examples that were drawn, which makes them a fair sample and not a selection."""
+    threat, names = entry.details["threat"], entry.details["class_names"]
+
+    def name_of(label: int) -> str:
+        return "no answer" if label < 0 else names[label] if names else f"class {label}"
+
+    broken = set(samples["index"][samples["success"]].tolist())
+    found = (example for example in folder.read_examples(entry) if example.index in broken)
+    shown = []
+    for example in itertools.islice(found, min(SHOWN_EXAMPLES, len(broken))):
+        assert example.changed is not None
+        row, clean, changed = int(np.searchsorted(samples["index"], example.index)), example.clean, example.changed
+        triptych, features = None, []
+        if pictures.is_picture(clean):
+            triptych = pictures.triptych(clean, changed, threat["low"], threat["high"])
+        else:
+            largest = np.argsort(-np.abs(changed - clean).ravel(), kind="stable")[:SHOWN_FEATURES]
+            features = [(int(at), float(clean.flat[at]), float(changed.flat[at])) for at in largest]
+        before, after = name_of(samples["clean_prediction"][row]), name_of(samples["prediction"][row])
+        shown.append(Shown(samples["id"][row], before, after, float(samples[threat["norm"]][row]), triptych, features))
+    return shown

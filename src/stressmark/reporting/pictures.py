@@ -1,0 +1,45 @@
+"""Previews of a sample, its change and its example, as data URLs."""
+
+import base64
+import io
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from stressmark.store.examples import Values
+
+LONGEST_SIDE = 256
+
+
+@dataclass(frozen=True)
+class Triptych:
+    """`gain` is how many times the change was amplified to be seen."""
+
+    clean: str
+    change: str
+    changed: str
+    gain: float
+    coarse: bool
+
+
+def is_picture(values: Values) -> bool:
+    return values.ndim == 3
+
+
+def triptych(clean: Values, changed: Values, low: float, high: float) -> Triptych:
+    before, after = (clean - low) / (high - low), (changed - low) / (high - low)
+    gain = 0.5 / max(float(np.abs(after - before).max()), 1e-12)
+    pictures = (_data_url(values) for values in (before, 0.5 + gain * (after - before), after))
+    return Triptych(next(pictures), next(pictures), next(pictures), gain, coarse=max(clean.shape[1:]) <= 96)
+
+
+def _data_url(values: Values) -> str:
+    levels = (values.clip(0, 1) * 255).round().astype(np.uint8)
+    image = Image.fromarray(levels[:3].transpose(1, 2, 0) if len(levels) >= 3 else levels[0])
+    image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    encoded = io.BytesIO()
+    # Photos go in as JPEG, at a tenth of the size. They are previews either way.
+    kind = "png" if image.width * image.height <= 96 * 96 else "jpeg"
+    image.save(encoded, kind, quality=88)
+    return f"data:image/{kind};base64,{base64.b64encode(encoded.getvalue()).decode()}"

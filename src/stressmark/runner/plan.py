@@ -1,0 +1,146 @@
+"""The plan: what every command and every Python call is turned into."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
+
+from stressmark.core.errors import InputError
+from stressmark.core.references import reference_file, resolve_reference
+from stressmark.core.registry import EVALUATIONS
+from stressmark.core.settings import Count, PlanPath, Settings, Whole, fault_at, tidy_keys
+from stressmark.data.spec import DataSpec
+from stressmark.evaluations.base import EvaluationSettings, KeepExamples
+from stressmark.models.spec import ModelSpec
+from stressmark.runner.requirements import Requirement, parse_requirement
+
+PLAN_FORMAT = 1
+
+
+def _choose_evaluation(given: Any, info: ValidationInfo) -> EvaluationSettings:
+    if isinstance(given, EvaluationSettings):
+        return given
+    if not isinstance(given, dict):
+        raise ValueError("an evaluation is a block such as {kind: evasion, eps: 8/255}")
+    block = tidy_keys(given)
+    if not isinstance(block.get("kind"), str):
+        raise fault_at("kind", f"say which kind of evaluation this is. Choose from: {', '.join(EVALUATIONS.names())}.")
+    kind = resolve_reference(block["kind"].strip(), info)
+    try:
+        settings_class: type[EvaluationSettings] = EVALUATIONS.get(kind).settings_class
+    except InputError as error:
+        raise fault_at("kind", str(error)) from None
+    kind = kind.lower() if kind.lower() in EVALUATIONS.names() else kind
+    return settings_class.model_validate(block | {"kind": kind}, context=info.context)
+
+
+def _as_list(given: Any) -> Any:
+    return [] if given is None else [given] if isinstance(given, str | dict) else given
+
+
+def _keep_examples(given: object) -> KeepExamples:
+    text = str(given).strip().lower()
+    if text in ("auto", "all", "none"):
+        return text  # type: ignore[return-value]
+    if not text.isdecimal():
+        raise ValueError(f'"{given}" is not all, none, auto or a number of examples')
+    return int(text)
+
+
+def _device(given: object) -> str:
+    text = str(given).strip().lower().replace("gpu", "cuda")
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", text):
+        raise ValueError(f'"{given}" is not a device that Stressmark runs on. Use auto, cpu, cuda or cuda:N')
+    return text
+
+
+ChosenEvaluation = Annotated[SerializeAsAny[EvaluationSettings], BeforeValidator(_choose_evaluation)]
+
+
+class Plan(Settings, frozen=True):
+    """Paths are relative to the plan's file."""
+
+    format: Literal[1] = Field(1, description="The version of the plan format.")
+    model: ModelSpec | None = Field(None, description="The model, for each evaluation that names none.")
+    data: DataSpec | None = Field(None, description="The data, likewise.")
+    evaluations: Annotated[tuple[ChosenEvaluation, ...], BeforeValidator(_as_list)] = Field(description="What to run.")
+    require: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = Field((), description="Limits on the figures.")
+    seed: Whole = Field(0, description="Decides the samples that are drawn, and each random start.")
+    out: PlanPath | None = Field(None, description="The run folder.")
+    keep_examples: Annotated[KeepExamples, BeforeValidator(_keep_examples)] = Field(
+        "auto", description="all, none, or a number. By default, all up to 200 million input values."
+    )
+    device: Annotated[str, BeforeValidator(_device)] = Field("auto", description="cpu, cuda or cuda:N.")
+    threads: Count | None = Field(None, description="CPU threads in each worker. By default the cores are shared out.")
+    batch_size: Count | None = Field(None, description="Samples in each call of the model. By default it is chosen.")
+    workers: Count = Field(1, description="Processes that run units side by side.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _complete_overrides(cls, given: Any) -> Any:
+        """Let an evaluation change part of the plan's model or data, as in `data: {limit: 100}`."""
+        if not isinstance(given, dict):
+            return given
+        plan = tidy_keys(given)
+        if isinstance(evaluations := _as_list(plan.get("evaluations", ())), list):
+            plan["evaluations"] = [_completed(one, plan) if isinstance(one, dict) else one for one in evaluations]
+        return plan
+
+    @field_validator("format", mode="before")
+    @classmethod
+    def _check_format(cls, given: object) -> object:
+        if isinstance(given, int) and given > PLAN_FORMAT:
+            raise ValueError(f"the plan has format {given}. Upgrade Stressmark to run it")
+        return given
+
+    @model_validator(mode="after")
+    def _check_whole(self) -> Self:
+        if not self.evaluations:
+            raise fault_at("evaluations", "list at least one evaluation, such as {kind: evasion, eps: 8/255}.")
+        for part in ("model", "data"):
+            if getattr(self, part) is None and any(getattr(one, part) is None for one in self.evaluations):
+                raise fault_at(part, f"the plan names no {part}. Add {part}: {{source: ...}}.")
+        for position, text in enumerate(self.require):
+            try:
+                self._requirement(text)
+            except InputError as error:
+                raise fault_at(("require", position), str(error)) from None
+        return self
+
+    def model_for(self, evaluation: EvaluationSettings) -> ModelSpec:
+        spec = evaluation.model or self.model
+        assert spec is not None
+        return spec
+
+    def data_for(self, evaluation: EvaluationSettings) -> DataSpec:
+        spec = evaluation.data or self.data
+        assert spec is not None
+        return spec
+
+    def requirements(self) -> list[Requirement]:
+        return [self._requirement(text) for text in self.require]
+
+    def paths(self) -> list[Path]:
+        """Return the files and folders that the plan reads."""
+        specs = [spec for one in self.evaluations for spec in (self.model_for(one), self.data_for(one))]
+        named = [value for spec in specs for key, value in spec if key != "data_dir"]
+        return list(dict.fromkeys(path for value in named if (path := _path_in(value))))
+
+    def _requirement(self, text: str) -> Requirement:
+        return parse_requirement(text, [(one.title, EVALUATIONS.get(one.kind).metrics) for one in self.evaluations])
+
+
+def _completed(evaluation: dict[Any, Any], plan: dict[str, Any]) -> dict[str, Any]:
+    evaluation = tidy_keys(evaluation)
+    for part in ("model", "data"):
+        override, base = evaluation.get(part), plan.get(part)
+        if isinstance(override, dict) and "source" not in tidy_keys(override) and base is not None:
+            evaluation[part] = (tidy_keys(base) if isinstance(base, dict) else {"source": base}) | tidy_keys(override)
+    return evaluation
+
+
+def _path_in(value: object) -> Path | None:
+    if isinstance(value, str) and Path(value).is_absolute():
+        return reference_file(value) or Path(value)
+    return value if isinstance(value, Path) else None

@@ -1,0 +1,111 @@
+"""Plans as YAML."""
+
+import io
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedBase, TaggedScalar
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.scalarbool import ScalarBoolean
+
+from stressmark.core.errors import InputError, describe
+from stressmark.core.files import read_text
+from stressmark.core.settings import format_budget, parse_number, tidy_key
+from stressmark.runner.plan import Plan
+from stressmark.runner.validation import Location, dotted, validate_plan
+
+# Far above any real plan, and low enough to stop aliases that expand without end.
+MOST_VALUES = 200_000
+LIVE = re.compile(r"<live [^>]*>")
+
+
+def read_plan(path: Path, overrides: Mapping[str, Any] | None = None) -> Plan:
+    """Read a YAML or JSON plan. `overrides` replace its top-level keys."""
+    text = read_text(path, "the plan")
+    try:
+        document = YAML().load(text)
+        plain = _plain(document, [MOST_VALUES])
+    except MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        hint = "Indent with spaces." if "\\t" in str(error.problem) else "Check the indentation, brackets and quotes."
+        hint = "Remove one of them." if "duplicate" in str(error.problem) else hint
+        raise InputError(f"{path}:{mark.line + 1}:{mark.column + 1}: {error.problem}. {hint}") from None
+    except (YAMLError, RecursionError, ValueError) as error:
+        raise InputError(f"{path}: this cannot be read as a plan ({describe(error)}).") from None
+    if not isinstance(plain, dict):
+        raise InputError(f"{path}:1:1: a plan has the keys model, data and evaluations. `stressmark init` writes one.")
+    plain = {key: value for key, value in plain.items() if tidy_key(key) not in (overrides or {})} | {
+        **(overrides or {})
+    }
+
+    def place(location: Location) -> str:
+        if location and location[0] in (overrides or {}):
+            return dotted(location)
+        return "{}:{}:{}: {}".format(path, *_position(document, location), dotted(location))
+
+    return validate_plan(plain, path.absolute().parent, place)
+
+
+def plan_yaml(plan: Plan) -> str:
+    """Return the plan with its defaults filled in and its paths absolute. Objects in memory are only named."""
+    writer, text = YAML(), io.StringIO()
+    writer.width = 4096
+    writer.indent(mapping=2, sequence=4, offset=2)
+    writer.dump(_written(plan), text)
+    return text.getvalue()
+
+
+def _plain(node: Any, room: list[int]) -> Any:
+    room[0] -= 1
+    if room[0] < 0:
+        raise ValueError(f"it has more than {MOST_VALUES} values")
+    if isinstance(node, dict):
+        return {str(key): _plain(value, room) for key, value in node.items()}
+    if isinstance(node, list):
+        return [_plain(item, room) for item in node]
+    if isinstance(node, TaggedScalar):
+        raise ValueError(f"tags such as {node.tag} are not supported")
+    if node is None or isinstance(node, bool | ScalarBoolean):
+        return None if node is None else bool(node)
+    return next((kind(node) for kind in (int, float) if isinstance(node, kind)), str(node))
+
+
+def _position(node: Any, location: Location) -> tuple[int, int]:
+    """Return the line and column, from 1, of the deepest part of `location` that the file has."""
+    line, column = node.lc.line or 0, node.lc.col or 0
+    for part in location:
+        if not isinstance(node, CommentedBase) or not isinstance(node, dict | list):
+            break
+        if isinstance(node, dict) and isinstance(part, int):
+            continue
+        keys = [key for key in node.lc.data or {} if tidy_key(key) == str(part)]
+        if not keys:
+            break
+        line, column = node.lc.data[keys[-1]][:2]
+        node = node[keys[-1]]
+    return line + 1, column + 1
+
+
+def _written(value: Any, key: str = "") -> Any:
+    if isinstance(value, BaseModel):
+        fields = type(value).model_fields
+        given = {name: item for name, item in value if item is not None and not fields[name].exclude}
+        # Defaults that a shared setting fills in are left out, or they would win when the plan is read again.
+        shared = getattr(value, "kind", None) and key == "attack"
+        given = {name: item for name, item in given.items() if not shared or name in value.model_fields_set}
+        return {name: written for name, item in given.items() if (written := _written(item, name)) not in ({}, [])}
+    if key == "source" and not isinstance(value, str):
+        return f"<live {getattr(value, '__name__', type(value).__name__)}>"
+    if isinstance(value, dict):
+        return {str(name): _written(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_written(item, key) for item in value]
+    if isinstance(value, float) and "/" in (fraction := format_budget(value)) and parse_number(fraction) == value:
+        return fraction if key in ("eps", "step_size") else value
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    return str(value) if isinstance(value, Path) else f"<live {type(value).__name__}>"

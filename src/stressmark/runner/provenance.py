@@ -1,0 +1,54 @@
+"""What a reviewer needs to know about where the figures came from."""
+
+import platform
+import sys
+from datetime import UTC, datetime
+from typing import Any
+
+import torch
+
+from stressmark.core.version import __version__
+from stressmark.evaluations.subject import Hardware
+from stressmark.runner.plan import Plan
+from stressmark.runner.staging import Staged
+
+LIBRARIES = ("torch", "numpy", "PIL", "timm", "torchvision", "transformers")
+
+
+def run_provenance(plan: Plan, hardware: Hardware) -> dict[str, Any]:
+    loaded = {name: str(sys.modules[name].__version__) for name in LIBRARIES if sys.modules.get(name)}
+    on_gpu = hardware.device.type == "cuda"
+    return {
+        "versions": {"stressmark": __version__, "python": platform.python_version(), **loaded},
+        "device": str(hardware.device),
+        "hardware": torch.cuda.get_device_name(hardware.device) if on_gpu else platform.machine(),
+        "threads": hardware.threads,
+        "workers": plan.workers,
+        "seed": plan.seed,
+        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+    }
+
+
+def model_provenance(staged: Staged) -> dict[str, Any]:
+    subject, spec = staged.evaluation.context.subject, staged.assignment.spec
+    return {
+        "hash": subject.model.hash,
+        "source": subject.model.description,
+        "weights": spec.weights and str(spec.weights),
+        "mean": spec.mean,
+        "std": spec.std,
+        "parameters": subject.model.parameters,
+        "classes": subject.classes,
+    }
+
+
+def data_provenance(staged: Staged) -> dict[str, Any]:
+    data = staged.evaluation.context.data
+    return {
+        "hash": data.hash,
+        "source": staged.data_source,
+        "size": len(data.samples),
+        "drawn": len(data.rows),
+        "labelled": data.labels is not None,
+        "shape": data.shapes[0] if len(set(data.shapes)) == 1 else None,
+    }

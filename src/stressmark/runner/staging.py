@@ -1,0 +1,75 @@
+"""Loads a plan's models and data, and makes every check that can refuse it, before any work."""
+
+import os
+import time
+from dataclasses import dataclass
+
+import torch
+
+from stressmark.core.errors import InputError
+from stressmark.core.registry import EVALUATIONS
+from stressmark.data.opening import describe_source, open_data
+from stressmark.data.selection import Selection
+from stressmark.evaluations.base import Context, Evaluation, EvaluationSettings
+from stressmark.evaluations.subject import Hardware, Setup, Subject
+from stressmark.models.loading import Model, load_model
+from stressmark.runner.executors import Assignment, meter_function
+from stressmark.runner.plan import Plan
+from stressmark.runner.plan_file import LIVE
+
+SETUP_SAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Staged:
+    """An evaluation that is ready to run. `seconds` is what that took, apart from reading the model."""
+
+    settings: EvaluationSettings
+    evaluation: Evaluation
+    assignment: Assignment
+    data_source: str
+    seconds: float
+
+
+def choose_hardware(plan: Plan) -> Hardware:
+    device = torch.device(plan.device if plan.device != "auto" else "cuda" if torch.cuda.is_available() else "cpu")
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"device {plan.device}: this machine has {torch.cuda.device_count()} usable GPUs. Use cpu.")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    threads = plan.threads or max(1, min(cores, torch.get_num_threads()) // plan.workers)
+    return Hardware(device, threads, plan.batch_size)
+
+
+def stage(plan: Plan, hardware: Hardware, *, trust_pickle: bool) -> list[Staged]:
+    # By identity: specs may hold arrays, which cannot be compared, and evaluations share the plan's own objects.
+    models: dict[int, Model] = {}
+    contexts: dict[tuple[int, int], Context] = {}
+    staged = []
+    for settings in plan.evaluations:
+        model_spec, data_spec = plan.model_for(settings), plan.data_for(settings)
+        for source in (model_spec.source, data_spec.source):
+            if isinstance(source, str) and (live := LIVE.search(source)):
+                raise InputError(f"The plan's source {live[0]} was an object in a Python program. Name a file for it.")
+        if id(model_spec) not in models:
+            models[id(model_spec)] = load_model(model_spec, seed=plan.seed, trust_pickle=trust_pickle)
+        model, pair, started = models[id(model_spec)], (id(model_spec), id(data_spec)), time.perf_counter()
+        if pair not in contexts:
+            data = open_data(data_spec, seed=plan.seed, class_names=model.class_names)
+            contexts[pair] = Context(Subject(model, _setup(data, hardware)), data, plan.seed, plan.keep_examples)
+        for meter in settings.meters:
+            meter_function(meter)
+        try:
+            evaluation = EVALUATIONS.get(settings.kind)(settings, contexts[pair])
+        except InputError as error:
+            raise InputError(f'"{settings.title}": {error}' if len(plan.evaluations) > 1 else str(error)) from error
+        model_hash = model.hash if model.reusable and isinstance(model_spec.source, str) else None
+        assignment = Assignment(model_spec, contexts[pair].subject.setup, plan.seed, trust_pickle, model_hash)
+        staged.append(
+            Staged(settings, evaluation, assignment, describe_source(data_spec), time.perf_counter() - started)
+        )
+    return staged
+
+
+def _setup(data: Selection, hardware: Hardware) -> Setup:
+    samples = data.samples.read(data.rows[:SETUP_SAMPLES].tolist())
+    return Setup([sample.numpy() for sample in samples], data.low, data.high, hardware)

@@ -1,0 +1,58 @@
+"""Clean inputs and their examples as Parquet: exact float32, at about a byte a value for 8-bit images."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+Values = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Example:
+    """`changed` is the input that the model got wrong, or None where no such input was found."""
+
+    index: int
+    clean: Values
+    changed: Values | None
+
+
+def encode_examples(examples: Sequence[Example]) -> bytes:
+    table = pa.table(
+        {
+            "index": pa.array([example.index for example in examples], pa.int64()),
+            "shape": pa.array([example.clean.shape for example in examples], pa.list_(pa.int32())),
+            "clean": _flattened([example.clean for example in examples]),
+            "changed": _flattened([example.changed for example in examples]),
+        }
+    )
+    sink = pa.BufferOutputStream()
+    # Grey levels, and grey levels plus or minus eps, are few distinct values, which a dictionary holds without loss.
+    pq.write_table(table, sink, compression="zstd", write_statistics=False, write_page_checksum=True)
+    encoded: bytes = sink.getvalue().to_pybytes()
+    return encoded
+
+
+def read_examples(path: Path) -> Iterator[Example]:
+    with pq.ParquetFile(path, page_checksum_verification=True) as file:
+        for batch in file.iter_batches(batch_size=8, use_threads=False):
+            for index, shape, clean, changed in zip(*batch.columns, strict=True):
+                changed_values = _shaped(changed, shape) if changed.is_valid else None
+                yield Example(index.as_py(), _shaped(clean, shape), changed_values)
+
+
+def _flattened(arrays: Sequence[Values | None]) -> pa.Array:
+    offsets = np.cumsum([0, *(0 if array is None else array.size for array in arrays)])
+    values = np.concatenate([np.empty(0, np.float32), *(array.ravel() for array in arrays if array is not None)])
+    return pa.LargeListArray.from_arrays(
+        offsets, values, mask=pa.array([array is None for array in arrays], pa.bool_())
+    )
+
+
+def _shaped(values: pa.Scalar, shape: pa.Scalar) -> Values:
+    shaped: Values = values.values.to_numpy().reshape(shape.as_py())
+    return shaped

@@ -1,0 +1,140 @@
+"""A run folder: `results.json`, `plan.yaml`, `report.html`, and Parquet files under `samples/` and `examples/`."""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+
+from stressmark.core.errors import InputError, describe, listed
+from stressmark.core.files import missing, read_text, replacing, write_text
+from stressmark.core.results import FORMAT, Entry, Results
+from stressmark.store.examples import Example, read_examples
+from stressmark.store.units import UnitCache
+
+PRIVATE = ".stressmark"
+_HARMLESS = {".DS_Store", "Thumbs.db", ".gitkeep"}
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().absolute()
+        self.results_file, self.plan_file = self.path / "results.json", self.path / "plan.yaml"
+        self.report_file = self.path / "report.html"
+        self.units = UnitCache(self.path / PRIVATE / "units")
+
+    def check_free(self) -> None:
+        """Refuse a place where a run would mix with, or overwrite, files that are not a run's."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file. Give --out a folder.")
+        others = sorted({item.name for item in self.path.glob("*")} - _HARMLESS)
+        if others and PRIVATE not in others:
+            try:
+                self.read_results()
+            except InputError:
+                raise InputError(
+                    f"{self.path} holds other files ({listed(others, most=3)}) and is not a run folder. "
+                    "Give --out a new or empty folder."
+                ) from None
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder for one run. The system frees the lock if the process dies."""
+        self.check_free()
+        try:
+            (self.path / PRIVATE).mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.path / PRIVATE / "lock").acquire(timeout=0)
+        except Timeout:
+            raise InputError(f"Another run is using {self.path}. Wait for it, or give another --out.") from None
+        except OSError as error:
+            raise InputError(f"{self.path} cannot be written ({error.strerror}). Give another --out.") from error
+        with lock:
+            yield
+
+    def write_table(self, stem: str, table: pa.Table) -> str:
+        name = f"samples/{stem}.parquet"
+        with replacing(self.path / name) as scratch:
+            pq.write_table(table, scratch, compression="zstd")
+        return name
+
+    def link_examples(self, stem: str, files: Sequence[Path]) -> list[str]:
+        """Give cached examples their public names, without a second copy where the disk has hard links."""
+        names = [f"examples/{stem}-{position:05d}.parquet" for position in range(len(files))]
+        for file, name in zip(files, names, strict=True):
+            with replacing(self.path / name) as scratch:
+                try:
+                    os.link(file, scratch)
+                except OSError:
+                    shutil.copyfile(file, scratch)
+        return names
+
+    def write_results(self, results: Results, plan: str) -> None:
+        """Write the results and their plan, and remove what only the results before them referred to."""
+        try:
+            earlier = _files_of(self.read_results())
+        except InputError:
+            earlier = set()
+        self.report_file.unlink(missing_ok=True)
+        write_text(self.plan_file, plan)
+        write_text(self.results_file, results_json(results))
+        for name in earlier - _files_of(results):
+            if re.fullmatch(r"(samples|examples)/[\w-]+\.parquet", name):
+                (self.path / name).unlink(missing_ok=True)
+
+    def read_results(self) -> Results:
+        if not self.path.exists():
+            raise missing(self.path, "the run folder")
+        if not self.results_file.is_file():
+            raise InputError(f"{self.path} holds no results.json. Name the --out folder of a run that has finished.")
+        try:
+            stored = json.loads(read_text(self.results_file, "the results"))
+            if stored["format"] > FORMAT:
+                raise InputError(f"{self.results_file} has format {stored['format']}. Upgrade Stressmark to read it.")
+            return Results.model_validate(stored)
+        except (json.JSONDecodeError, ValidationError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{self.results_file} is damaged or is not Stressmark's ({describe(error)}). Run its plan again."
+            ) from error
+
+    def read_table(self, entry: Entry) -> pa.Table:
+        if entry.table is None:
+            raise InputError(f'"{entry.name}" failed, so it has no samples. See its findings in results.json.')
+        with self._reading(entry.table) as path, pq.ParquetFile(path) as file:
+            return file.read()
+
+    def read_examples(self, entry: Entry) -> Iterator[Example]:
+        for name in entry.examples:
+            with self._reading(name) as path:
+                yield from read_examples(path)
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[Path]:
+        # The results may be someone else's, so a name in them must not lead out of the folder.
+        if Path(name).is_absolute() or ".." in Path(name).parts:
+            raise InputError(f'{self.results_file} names "{name}", which is outside the run folder.')
+        try:
+            yield self.path / name
+        except (OSError, pa.ArrowException) as error:
+            raise InputError(
+                f"{self.path / name} is missing or damaged ({describe(error)}). Run the plan again to restore it."
+            ) from error
+
+
+def results_json(results: Results) -> str:
+    return json.dumps(results.model_dump(mode="json"), indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def slug(name: str) -> str:
+    """Return free text as a safe part of a file's name."""
+    return re.sub(r"[^a-z0-9]+", "-", name.lower())[:40].strip("-") or "run"
+
+
+def _files_of(results: Results) -> set[str]:
+    return {name for entry in results.evaluations for name in (entry.table, *entry.examples) if name}
