@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from stressmark.attacks.lanes import Lanes
+from stressmark.core.heap import keeping_freed_memory
 from stressmark.core.seeds import seeded_globals
 from stressmark.models.behaviour import Behaviour, observe
 from stressmark.models.loading import Model
@@ -58,6 +59,7 @@ class Subject:
                 torch.autocast(self.device.type, enabled=False),
                 self.model.in_use(self.device),
                 seeded_globals(0, "subject"),
+                keeping_freed_memory(),
                 closing(self.lanes),
             ):
                 yield

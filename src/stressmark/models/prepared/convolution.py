@@ -1,16 +1,23 @@
 """2-D convolutions with frozen weights, and a CPU form that is packed once and fused with what follows it."""
 
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from stressmark.models.prepared.winograd import Winograd
+
 Pair = tuple[int, int]
 
 # A CPU kernel fills 16 output channels at once, so a gradient with 1 or 3 channels would leave most of it idle.
 _KERNEL_WIDTH = 16
+# A smaller image has too few tiles to repay reading Winograd's larger kernels.
+_LEAST_WINOGRAD_SIDE = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,14 +48,13 @@ class _Packed:
         if self.weight is None:
             weight = _channels_last(self.plain.weight)
             self.weight = ops._reorder_convolution_weight(weight, *self.geometry, list(batch.shape))
-        output: Tensor
+        after: tuple[Any, ...]
         if shortcut is None:
-            activation = "relu" if relu else "none"
-            output = ops._convolution_pointwise.default(batch, self.weight, bias, *self.geometry, activation, [], "")
+            kernel, inputs, after = ops._convolution_pointwise.default, [batch], ("relu" if relu else "none", [], "")
         else:
-            after: tuple[Any, ...] = ("add", None, "relu" if relu else None, [], None)
-            shortcut = _channels_last(shortcut)
-            output = ops._convolution_pointwise.binary(batch, shortcut, self.weight, bias, *self.geometry, *after)
+            kernel, inputs = ops._convolution_pointwise.binary, [batch, _channels_last(shortcut)]
+            after = ("add", None, "relu" if relu else None, [], None)
+        output: Tensor = kernel(*inputs, self.weight, bias, *self.geometry, *after)
         return output
 
 
@@ -58,7 +64,7 @@ class _TiledGradient:
     Input pixel `tile * m + r` hears output pixel `(tile / stride) * m + d` through tap `r + padding - stride * d`.
     """
 
-    def __init__(self, plain: Convolution, tile: int) -> None:
+    def __init__(self, plain: Convolution, tile: int, sides: Sequence[int]) -> None:
         outputs, self.channels, size, _ = plain.weight.shape
         stride, padding = plain.stride[0], plain.padding[0]
         first, last = min(0, -((size - 1 - padding) // stride)), (tile - 1 + padding) // stride
@@ -66,41 +72,52 @@ class _TiledGradient:
         taps = taps.where((taps >= 0) & (taps < size), size)
         spread = functional.pad(plain.weight, (0, 1, 0, 1))[:, :, taps][..., taps]
         weight = spread.permute(2, 4, 1, 0, 3, 5).reshape(tile * tile * self.channels, outputs, *[taps.shape[1]] * 2)
-        self.tile, self.hop, self.margin, self.span = tile, tile // stride, -first, taps.shape[1]
-        self.packed = _Packed(Convolution(weight, None, (self.hop, self.hop), (self.margin, self.margin)))
+        hop = tile // stride
+        # Padding is the same on both sides, so where the far side needs more, whole tiles are added and cropped.
+        short = max(
+            (math.ceil(side / tile) - 1) * hop + last + first + 1 - ((side + 2 * padding - size) // stride + 1)
+            for side in sides
+        )
+        added = max(0, math.ceil(short / hop))
+        self.tile, self.sides, self.start = tile, sides, added * tile
+        self.packed = _Packed(Convolution(weight, None, (hop, hop), (added * hop - first,) * 2))
 
-    def __call__(self, gradient: Tensor, shape: torch.Size) -> Tensor:
-        height, width = shape[2:]
-        reach = [(-(-side // self.tile) - 1) * self.hop + self.span - 2 * self.margin for side in (height, width)]
-        below, right = (max(0, needed - side) for needed, side in zip(reach, gradient.shape[2:], strict=True))
-        if below or right:
-            gradient = functional.pad(gradient, (0, right, 0, below))
+    def __call__(self, gradient: Tensor) -> Tensor:
         tiles = self.packed(gradient)
         if self.tile > 1:
             tiles = tiles.unflatten(1, (self.tile, self.tile, self.channels)).permute(0, 4, 1, 5, 2, 3)
             tiles = tiles.flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
-        return tiles[:, :, :height, :width]
+        return tiles[:, :, self.start : self.start + self.sides[0], self.start : self.start + self.sides[1]]
 
 
 class FusedConvolution:
     """`relu(convolution(batch) + shortcut)` in one pass over memory. The shortcut and the ReLU are optional."""
 
-    def __init__(self, plain: Convolution, *, relu: bool) -> None:
-        self.plain, self.relu = plain, relu
-        self.packed = _Packed(plain)
-        tile = _tile_for(plain)
-        self.tiled = _TiledGradient(plain, tile) if tile else None
+    def __init__(self, plain: Convolution, *, relu: bool, winograd: bool = False) -> None:
+        self.plain, self.relu, self.winograd = plain, relu, winograd
+        self._kernels: dict[torch.Size, tuple[Callable[..., Tensor], Callable[[Tensor], Tensor]]] = {}
 
     def __call__(self, batch: Tensor, shortcut: Tensor | None = None) -> Tensor:
         if not torch.is_grad_enabled():
-            return self.packed(batch, shortcut, self.relu)
+            return self.kernels(batch)[0](batch, shortcut, self.relu)
         output: Tensor = _Differentiable.apply(batch, shortcut, self)
         return output
 
-    def input_gradient(self, gradient: Tensor, shape: torch.Size) -> Tensor:
-        if self.tiled:
-            return self.tiled(gradient, shape)
-        plain, like_input = self.plain, torch.empty(shape, memory_format=torch.channels_last)
+    def kernels(self, batch: Tensor) -> tuple[Callable[..., Tensor], Callable[[Tensor], Tensor]]:
+        """Return the forward pass and the input gradient that suit images of this size."""
+        plain, sides = self.plain, batch.shape[2:]
+        if sides not in self._kernels:
+            if self.winograd and min(sides) >= _LEAST_WINOGRAD_SIDE:
+                flipped = plain.weight.flip(2, 3).transpose(0, 1)
+                self._kernels[sides] = Winograd(plain.weight, plain.bias), Winograd(flipped, None)
+            elif tile := _tile_for(plain):
+                self._kernels[sides] = _Packed(plain), _TiledGradient(plain, tile, sides)
+            else:
+                self._kernels[sides] = _Packed(plain), partial(self._stock_gradient, batch.shape[1:])
+        return self._kernels[sides]
+
+    def _stock_gradient(self, shape: torch.Size, gradient: Tensor) -> Tensor:
+        plain, like_input = self.plain, torch.empty((len(gradient), *shape), memory_format=torch.channels_last)
         geometry = (plain.stride, plain.padding, plain.dilation, False, (0, 0), plain.groups)
         gradients: tuple[Tensor, ...] = torch.ops.aten.convolution_backward.default(
             gradient, like_input, plain.weight, None, *geometry, (True, False, False)
@@ -111,8 +128,8 @@ class FusedConvolution:
 class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, batch: Tensor, shortcut: Tensor | None, layer: FusedConvolution) -> Tensor:
-        output = layer.packed(batch, shortcut, layer.relu)
-        ctx.layer, ctx.shape = layer, batch.shape
+        forward, ctx.input_gradient = layer.kernels(batch)
+        output, ctx.relu = forward(batch, shortcut, layer.relu), layer.relu
         if layer.relu:
             ctx.save_for_backward(output)
         return output
@@ -120,9 +137,9 @@ class _Differentiable(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, None]:
         gradient = _channels_last(gradient)
-        if ctx.layer.relu:
+        if ctx.relu:
             gradient = torch.ops.aten.threshold_backward.default(gradient, ctx.saved_tensors[0], 0)
-        return ctx.layer.input_gradient(gradient, ctx.shape), gradient if ctx.needs_input_grad[1] else None, None
+        return ctx.input_gradient(gradient), gradient if ctx.needs_input_grad[1] else None, None
 
 
 def _tile_for(plain: Convolution) -> int | None:

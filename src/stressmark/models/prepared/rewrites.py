@@ -12,6 +12,10 @@ from torch.nn import functional
 from stressmark.models.prepared.convolution import Convolution, FusedConvolution, Pair
 from stressmark.models.prepared.program import Program, Slot, Step
 
+LEAST_WINOGRAD_CHANNELS = 64
+# Its kernels take 32 bytes for each weight.
+MOST_WINOGRAD_WEIGHTS = 40_000_000
+
 
 def fold_batch_norm(program: Program) -> Program:
     steps = _with_convolutions(program)
@@ -64,10 +68,23 @@ def fuse_convolutions(program: Program) -> Program:
     return Program(tuple(steps), program.output) if fusable else program
 
 
+def use_winograd(program: Program) -> Program:
+    layers = [step.function for step in program.steps if isinstance(step.function, FusedConvolution)]
+    wide = [layer for layer in layers if _suits_winograd(layer.plain)]
+    # Wider vector units make direct convolution cheaper and leave the memory as it is, which moves the balance.
+    measured = torch.backends.cpu.get_cpu_capability() == "AVX2"
+    if not wide or not measured or sum(layer.plain.weight.numel() for layer in wide) > MOST_WINOGRAD_WEIGHTS:
+        return program
+    swapped: dict[Any, Any] = {layer: FusedConvolution(layer.plain, relu=layer.relu, winograd=True) for layer in wide}
+    steps = (replace(step, function=swapped.get(step.function, step.function)) for step in program.steps)
+    return Program(tuple(steps), program.output)
+
+
 REWRITES: dict[str, Callable[[Program], Program]] = {
     "batch_norm_folded": fold_batch_norm,
     "channels_last": channels_last,
     "convolutions_fused": fuse_convolutions,
+    "winograd": use_winograd,
 }
 
 
@@ -115,6 +132,11 @@ def _runs_on_onednn(function: object) -> bool:
     if not isinstance(function, Convolution) or not torch.backends.mkldnn.is_available():
         return False
     return function.weight.is_cpu and function.weight.dtype == torch.float32
+
+
+def _suits_winograd(plain: Convolution) -> bool:
+    geometry = (plain.weight.shape[2:], plain.stride, plain.padding, plain.dilation, plain.groups)
+    return geometry == ((3, 3), (1, 1), (1, 1), (1, 1), 1) and min(plain.weight.shape[:2]) >= LEAST_WINOGRAD_CHANNELS
 
 
 def _shortcut(convolution: Step, step: Step, steps: list[Step]) -> Slot | None:

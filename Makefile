@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PEERS := build/peers
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.base
+	$(BIN)/stressmark demo
+
+test: $(VENV)/.dev
+	$(BIN)/pytest
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check src tests benchmarks
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# For some of them: make bench ONLY="auto step"
+bench: $(VENV)/.dev $(PEERS)/.installed
+	PYTHONPATH=$(PEERS) $(BIN)/python -m benchmarks $(ONLY)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.base: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -e .
+	touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -e ".[dev]"
+	touch $@
+
+# The peers' pins clash with one another and with ours, so they go into a folder of their own, without dependencies.
+$(PEERS)/.installed: benchmarks/peers.txt | $(BIN)/python
+	$(BIN)/python -m pip install --no-deps --upgrade --target $(PEERS) -r $<
+	touch $@

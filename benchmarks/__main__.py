@@ -1,0 +1,36 @@
+"""Runs the benchmarks that are named, or all of them. Keep the machine otherwise idle."""
+
+import argparse
+from importlib.metadata import version
+
+import torch
+
+from benchmarks import against_autoattack, against_pgd, footprint
+
+BENCHMARKS = {
+    "help": footprint.help_time,
+    "step": against_pgd.one_step,
+    "pgd": against_pgd.whole_evaluation,
+    "auto": against_autoattack.public_checkpoints,
+    "rugged": against_autoattack.rugged_checkpoint,
+    "own": against_autoattack.own_models,
+    "memory": footprint.memory,
+}
+PACKAGES = ("stressmark", "torch", "pyautoattack", "torchattacks", "foolbox", "adversarial-robustness-toolbox")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads(), help="for every tool")
+    given = parser.parse_args()
+    if unknown := set(given.names) - BENCHMARKS.keys():
+        parser.error(f"there is no benchmark {unknown.pop()}. Choose from: {', '.join(BENCHMARKS)}")
+    torch.set_num_threads(given.threads)
+    print(f"{given.threads} CPU threads.", ", ".join(f"{package} {version(package)}" for package in PACKAGES))
+    for name in given.names or BENCHMARKS:
+        BENCHMARKS[name]()
+
+
+if __name__ == "__main__":
+    main()

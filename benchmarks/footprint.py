@@ -1,0 +1,64 @@
+"""The command's peak memory as the data grows, and the time of `--help`."""
+
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import samples
+from benchmarks.timing import header, row, timed
+
+COMMAND = Path(sys.executable).with_name("stressmark")
+# Started by a small process, because a child's peak memory begins at its parent's.
+MEASURE = "import resource, subprocess as s, sys; s.check_call(sys.argv[1:]); print(resource.getrusage(-1).ru_maxrss)"
+
+
+def help_time() -> None:
+    header("Start-up", "Command", "Seconds")
+    seconds = [timed(lambda: subprocess.run([COMMAND, "--help"], check=True, capture_output=True))[0] for _ in range(9)]
+    row("stressmark --help", f"{statistics.median(seconds):.2f}")
+
+
+def memory() -> None:
+    header("Peak memory, in MB", "Data", "A tenth", "All", "Ratio")
+    weights = samples.data_folder() / "weights" / "cifar10_resnet4b_adv.safetensors"
+    resnet4b = ["--model", f"{samples.nets_file()}:resnet4b", "--weights", weights, "--eps", "2/255"]
+    resnet4b += ["--mean", "0.4914,0.4822,0.4465", "--std", "0.2471,0.2435,0.2616"]
+    resnet18 = ["--model", "timm:resnet18.a1_in1k", "--eps", "1/255", "--attack", "fgsm"]
+    for title, write, count, flags in (
+        ("50,000 CIFAR images, ResNet-4B, auto", _write_images, 50_000, resnet4b),
+        ("10,000 photos, ResNet-18, FGSM", _write_photos, 10_000, resnet18),
+    ):
+        peaks = []
+        for size in (count // 10, count):
+            with tempfile.TemporaryDirectory() as scratch:
+                data = write(Path(scratch), size)
+                peaks.append(
+                    _peak([COMMAND, "attack", *flags, "--data", data, "--out", Path(scratch, "run"), "--quiet"])
+                )
+        row(title, *peaks, f"{peaks[1] / peaks[0]:.2f}")
+
+
+def _write_images(folder: Path, count: int) -> Path:
+    with np.load(samples.data_folder() / "cifar10" / "test.npz") as arrays:
+        rows = np.arange(count) % len(arrays["y"])
+        np.savez(folder / "images.npz", x=arrays["x"][rows], y=arrays["y"][rows])
+    return folder / "images.npz"
+
+
+def _write_photos(folder: Path, count: int) -> Path:
+    files = samples.photo_files()
+    for number in range(count):
+        file = files[number % len(files)]
+        (folder / "photos" / file.parent.name).mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, folder / "photos" / file.parent.name / f"{number}.jpg")
+    return folder / "photos"
+
+
+def _peak(command: list[str | Path]) -> int:
+    output = subprocess.run([sys.executable, "-c", MEASURE, *command], check=True, stdout=subprocess.PIPE, text=True)
+    return int(output.stdout) // (2**20 if sys.platform == "darwin" else 2**10)
