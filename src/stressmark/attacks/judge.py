@@ -18,6 +18,9 @@ class Verdict:
     success: Tensor
     scores: Tensor
 
+    def take(self, rows: Tensor) -> "Verdict":
+        return Verdict(self.valid[rows], self.success[rows], self.scores[rows])
+
 
 def judge(model: Engine, goal: Goal, threat: Ball, proposals: Tensor) -> Verdict:
     """Check each proposal's budget, range and finiteness, and ask the user's own model, never the prepared copy."""

@@ -23,6 +23,8 @@ CLEAR_LEAD = 1e-4
 # The prepared copy may differ from the user's model by this share of the scores before it is distrusted.
 AGREEMENT = 1e-2
 RETURNS = 3
+# A hasty step that the judge refuses wastes what this many good ones save.
+MISS_COST = 2
 # Attempts that run in step with one another hold a few matrices of this many values.
 WAVE_VALUES = {"cpu": 2**20, "cuda": 2**26}
 
@@ -40,7 +42,7 @@ class Search:
         self.model, self.threat, self.goal, self.clean_scores = model, threat, goal, clean_scores
         self.ids, self.seed = ids, seed
         self.ledger = Ledger(threat.clean, clean_scores, goal)
-        self._attack = ""
+        self._attack, self._haste_pays = "", 0
         self._open = torch.ones_like(self.ledger.met)
         self._lanes = lanes if model.runs_in_parallel(threat.clean, threat.packing) else None
         self._scale = clean_scores.nan_to_num(0.0, 0.0, 0.0).abs().amax(1)
@@ -84,7 +86,9 @@ class Search:
         """Make one attempt for each entry of `samples`, which is sorted and may list a sample several times."""
         objective = Objective(self.goal.take(samples), loss, rivals)
         start = self.threat.clean[samples] if start is None else start
-        ascent = self._ascend(samples, objective, start, rule, early_exit)
+        ascent = self._ascend(samples, objective, start, rule, early_exit, hasty=self._haste_pays >= 0)
+        if len(again := torch.where(torch.isin(samples, self._judge_unscored(samples, ascent)))[0]):
+            ascent.put(again, self._ascend(samples[again], objective.take(again), start[again], rule, early_exit))
         for _ in range(RETURNS):
             refused = self._judge_breaks(samples, ascent)
             again = torch.where(torch.isin(samples, refused))[0]
@@ -113,12 +117,14 @@ class Search:
         streams = {sample: stream(self.seed, *names, self.ids[sample]) for sample in set(samples.tolist())}
         return [streams[sample] for sample in samples.tolist()]
 
-    def _ascend(self, samples: Tensor, objective: Objective, start: Tensor, rule: Rule, early_exit: bool) -> Ascent:
+    def _ascend(
+        self, samples: Tensor, objective: Objective, start: Tensor, rule: Rule, early_exit: bool, *, hasty: bool = False
+    ) -> Ascent:
         def run(wave: slice) -> Ascent:
             owners, stop = samples[wave], self._lanes.stop if self._lanes else None
             enough = self._enough[owners] if early_exit else None
-            threat, part = self.threat.take(owners), objective.take(wave)
-            return ascend(self.model, part, threat, start[wave], rule, owners=owners, enough=enough, stop=stop)
+            given = (self.model, objective.take(wave), self.threat.take(owners), start[wave], rule)
+            return ascend(*given, owners=owners, enough=enough, hasty=hasty, stop=stop)
 
         ascent = Ascent.join(self._spread(run, self._waves(len(samples))))
         self.ledger.forward.index_add_(0, samples, ascent.forward)
@@ -136,6 +142,22 @@ class Search:
 
     def _spread(self, run: Callable[[slice], Ascent], waves: list[slice]) -> list[Ascent]:
         return self._lanes.map(run, waves) if self._lanes else [run(wave) for wave in waves]
+
+    def _judge_unscored(self, samples: Tensor, ascent: Ascent) -> Tensor:
+        """Judge the steps that looked sure to succeed, and return the samples on which they did not clearly do so."""
+        attempts = best_of_each(samples, ascent.unscored.float())
+        attempts = attempts[ascent.unscored[attempts]]
+        owners, points = samples[attempts], ascent.point[attempts]
+        if not len(owners):
+            return owners
+        goal = self.goal.take(owners)
+        verdict = judge(self.model, goal, self.threat.take(owners), points)
+        clear = verdict.success & (goal.lead(verdict.scores) > self._enough[owners])
+        self.ledger.enter(owners[clear], points[clear], verdict.take(clear), self._attack)
+        self.ledger.forward[owners[~clear]] += 1
+        ascent.scores[attempts] = verdict.scores
+        self._haste_pays += int(clear.sum()) - MISS_COST * int((~clear).sum())
+        return owners[~clear]
 
     def _judge_breaks(self, samples: Tensor, ascent: Ascent) -> Tensor:
         """Judge each sample's best attempt if it looks broken, and return the samples that the judge refused."""

@@ -32,7 +32,15 @@ def encode_examples(examples: Sequence[Example]) -> bytes:
     )
     sink = pa.BufferOutputStream()
     # Grey levels, and grey levels plus or minus eps, are few distinct values, which a dictionary holds without loss.
-    pq.write_table(table, sink, compression="zstd", write_statistics=False, write_page_checksum=True)
+    # Its limit is low, so that the writer soon gives up on values that do not repeat.
+    pq.write_table(
+        table,
+        sink,
+        compression="zstd",
+        dictionary_pagesize_limit=2**14,
+        write_statistics=False,
+        write_page_checksum=True,
+    )
     encoded: bytes = sink.getvalue().to_pybytes()
     return encoded
 

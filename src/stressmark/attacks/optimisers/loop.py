@@ -15,13 +15,15 @@ from stressmark.models.prepared.engine import Engine
 
 # Looking for finished rows makes the host wait for a GPU, so it is not done there at each step.
 GPU_STEPS_BETWEEN_LOOKS = 4
+# A first step looks sure to break a sample if the gradient promises this many times the gain that is needed.
+SURE_GAIN = 2.0
 
 
 class Objective(Protocol):
     def take(self, rows: Rows) -> Self: ...
 
     def value(self, scores: Tensor) -> Tensor:
-        """What the loop raises."""
+        """What the loop raises. It passes zero near where the goal is met."""
 
     def lead(self, scores: Tensor) -> Tensor:
         """By how much the goal is met: negative while the model holds."""
@@ -39,6 +41,7 @@ class Ascent:
     backward: Tensor
     guided: Tensor
     spoiled: Tensor
+    unscored: Tensor
 
     def take(self, rows: Rows) -> "Ascent":
         return Ascent(*(getattr(self, field.name)[rows] for field in fields(self)))
@@ -61,6 +64,7 @@ def ascend(
     *,
     owners: Tensor | None = None,
     enough: Tensor | None = None,
+    hasty: bool = False,
     stop: threading.Event | None = None,
 ) -> Ascent:
     """Return each row's best visited point: the one furthest past the goal, or else the one of highest value.
@@ -68,6 +72,8 @@ def ascend(
     A row ends once its lead is above `enough`, and so do the rows with the same number in `owners`. The model's
     batches are cut anew from the rows that remain, so they stay full. `guided` says that a row ever had a gradient
     to follow, and `spoiled` that one held NaN or infinity.
+
+    If `hasty`, a row whose first step looks sure to succeed ends there `unscored`, since the judge will score it anyway.
     """
     rows, point = torch.arange(len(start), device=start.device), start
     owners = rows if owners is None else owners
@@ -87,19 +93,23 @@ def ascend(
         if gradient is None:
             break
         _inspect(best, gradient)
+        at = Position(step, point, value, gradient, best.point)
+        point = rule.advance(at, threat, state)
         if enough is not None and (point.is_cpu or step % GPU_STEPS_BETWEEN_LOOKS == 0):
             through = best.lead > enough
+            if hasty and step == 0:
+                best.unscored = ~through & (((point - at.point) * gradient).sum(1) > SURE_GAIN * value.abs())
+                best.point[best.unscored], best.lead[best.unscored] = point[best.unscored], math.inf
+                through |= best.unscored
             if through.any():
                 ended = torch.isin(owners, owners[through])
                 if ended.all():
                     break
                 result.put(rows[ended], best.take(ended))
                 going = torch.where(~ended)[0]
-                rows, owners, enough = rows[going], owners[going], enough[going]
-                point, value, gradient = point[going], value[going], gradient[going]
+                rows, owners, enough, point = rows[going], owners[going], enough[going], point[going]
                 best, objective, threat = best.take(going), objective.take(going), threat.take(going)
                 state = {name: tensor[going] for name, tensor in state.items()}
-        point = rule.advance(Position(step, point, value, gradient, best.point), threat, state)
     result.put(rows, best)
     return result
 
@@ -110,9 +120,8 @@ def _ask(model: Engine, objective: Objective, threat: Ball, point: Tensor) -> tu
 
 def _nothing_yet(start: Tensor, scores: Tensor) -> Ascent:
     lowest, never = start.new_full((len(start),), -math.inf), start.new_zeros(len(start), dtype=torch.bool)
-    return Ascent(
-        start.clone(), lowest, lowest.clone(), scores.clone(), never.long(), never.long(), never, never.clone()
-    )
+    counts, flags = (never.long() for _ in range(2)), (never.clone() for _ in range(3))
+    return Ascent(start.clone(), lowest, lowest.clone(), scores.clone(), *counts, *flags)
 
 
 def _keep_better(best: Ascent, point: Tensor, value: Tensor, lead: Tensor, scores: Tensor) -> None:

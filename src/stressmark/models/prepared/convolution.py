@@ -17,7 +17,7 @@ Pair = tuple[int, int]
 # A CPU kernel fills 16 output channels at once, so a gradient with 1 or 3 channels would leave most of it idle.
 _KERNEL_WIDTH = 16
 # A smaller image has too few tiles to repay reading Winograd's larger kernels.
-_LEAST_WINOGRAD_SIDE = 8
+_LEAST_WINOGRAD_SIDE = 12
 
 
 @dataclass(frozen=True, eq=False)

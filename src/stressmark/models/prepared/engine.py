@@ -12,7 +12,7 @@ from stressmark.models.classifier import Classifier
 from stressmark.models.prepared.preparing import Preparation, input_gradient, prepare
 
 # What a batch's activations may take: a share of the last-level cache on a CPU, and of the memory on a GPU.
-CPU_BATCH_BYTES = 40 * 2**20
+CPU_BATCH_BYTES = 56 * 2**20
 GPU_MEMORY_SHARE = 0.15
 # Each new batch size makes the back end build its kernels again, so batches are filled up to one of these.
 BATCH_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
