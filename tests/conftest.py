@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.project import write_project
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
@@ -24,3 +26,10 @@ def real_nets(real_data):
     if not nets.is_file():
         pytest.skip("needs models/nets.py beside the folder that STRESSMARK_TEST_DATA names")
     return nets
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """A user's folder, as the working directory."""
+    monkeypatch.chdir(tmp_path)
+    return write_project(tmp_path)

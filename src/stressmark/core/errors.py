@@ -17,7 +17,8 @@ class InputError(StressmarkError, ValueError):
 def suggest(given: str, choices: Iterable[str]) -> str:
     """Return a sentence that names the nearest choice, or the choices when none is near."""
     by_folded = {choice.casefold(): choice for choice in choices}
-    if near := difflib.get_close_matches(given.casefold(), by_folded, n=1):
+    shortened = [choice for choice in by_folded if len(choice) >= 3 and given.casefold().startswith(choice)]
+    if near := difflib.get_close_matches(given.casefold(), by_folded, n=1) or shortened:
         return f'Did you mean "{by_folded[near[0]]}"?'
     return f"Choose from: {listed(by_folded.values(), most=20)}."
 

@@ -1,0 +1,99 @@
+import pytest
+import torch
+
+from tests.exact import LABELS, POINTS, Wrapped, attack_points, column, findings, images_for, small_cnn, value
+
+
+def test_early_exit_saves_passes_and_changes_no_verdict():
+    model = small_cnn()
+    runs = [
+        attack_points(model, images_for(model), eps=0.01, attack={"kind": "pgd", "steps": 10, "early_exit": early})
+        for early in (True, False)
+    ]
+    assert 0 < value(runs[0]) < 1
+    assert column(runs[0], "robust") == column(runs[1], "robust")
+    assert runs[0].evaluations[0].cost.backward < runs[1].evaluations[0].cost.backward == 24 * 10
+
+
+def test_a_step_that_only_looked_sure_goes_on():
+    def plateau(batch):
+        # Steep at the clean input, then nearly flat, so the first gradient promises far too much.
+        change = batch[:, :1] - 0.5
+        return torch.cat([torch.ones_like(change), 0.5 * torch.tanh(1000 * change) + 6 * change], dim=1)
+
+    run = attack_points(Wrapped(plateau), (torch.full((3, 1), 0.5), LABELS[:3]), attack="bim", eps=0.1)
+    assert value(run) == 0
+    assert column(run, "linf") == pytest.approx([0.1] * 3)
+
+
+@pytest.mark.parametrize("settings", [{"batch_size": 1}, {"batch_size": 5}, {"threads": 1}])
+def test_a_sample_gets_the_same_draws_whatever_the_batches(settings):
+    model = small_cnn()
+    runs = [
+        attack_points(model, images_for(model), eps=0.05, attack="pgd", steps=1, step_size=1e-9, **given)
+        for given in ({}, settings)
+    ]
+    assert column(runs[0], "margin") == pytest.approx(column(runs[1], "margin"), abs=1e-5)
+
+
+def test_another_seed_gives_other_draws():
+    model = small_cnn()
+    runs = [attack_points(model, images_for(model), eps=0.05, attack="pgd", steps=1, seed=seed) for seed in (0, 1)]
+    assert column(runs[0], "l2") != pytest.approx(column(runs[1], "l2"), abs=1e-4)
+
+
+def test_attacks_add_up_sample_by_sample():
+    def breaking(*firsts):
+        return lambda model, x, y: torch.where(torch.isin(x[:, :1], torch.tensor(firsts)), x.flip(1), x)
+
+    points = torch.tensor([[0.51, 0.49], [0.52, 0.48], [0.53, 0.47], [0.54, 0.46]])
+    run = attack_points(data=(points, LABELS), eps=0.1, attack=[breaking(0.51, 0.52), breaking(0.52, 0.53)])
+    assert value(run) == 1 / 4
+
+
+@pytest.mark.parametrize(
+    "cheat",
+    [
+        lambda model, x, y, eps: x + 2 * eps * torch.tensor([-1.0, 1.0]),
+        lambda model, x, y: x * torch.nan,
+        lambda model, x, y: x + torch.tensor([0, torch.inf]),
+    ],
+)
+def test_an_invalid_example_never_counts(cheat):
+    run = attack_points(attack=cheat, eps=0.04)
+    assert column(run, "success") == [False] * 4
+    assert column(run, "invalid_proposals") == [1, 1, 1, 0]
+    assert findings(run)["invalid_examples"].message.startswith("3 proposals")
+    assert run.exit_code == 3
+
+
+def test_an_example_outside_the_range_never_counts():
+    data = (torch.tensor([[0.02, 0.0]]), LABELS[:1])
+    assert column(attack_points(data=data, attack=lambda model, x, y: x - torch.tensor([0.05, 0])), "success") == [0]
+
+
+def test_a_users_attack_has_its_passes_counted():
+    def one_step(model, x, y, eps):
+        (gradient,) = torch.autograd.grad(model(x.requires_grad_()).diff(dim=1).sum(), x)
+        return x + eps * gradient.sign()
+
+    run = attack_points(attack=one_step)
+    assert (value(run), column(run, "backward")) == (2 / 4, [1, 1, 1, 0])
+
+
+def test_a_crash_leaves_its_samples_not_evaluated_and_keeps_the_rest():
+    def fragile(model, x, y, eps):
+        if (x[:, 0] > 0.7).any():
+            raise RuntimeError("too bright")
+        return x + eps * torch.tensor([-1.0, 1.0])
+
+    run = attack_points(attack=fragile)
+    entry = run.evaluations[0]
+    assert (entry.samples, entry.not_evaluated) == (4, 1)
+    assert column(run, "robust") == [False, True, False, False]
+    assert "too bright" in findings(run)["not_evaluated"].message
+
+
+def test_a_model_that_gives_nan_for_one_sample_loses_that_sample():
+    run = attack_points(Wrapped(lambda x: torch.where(x[:, :1] == POINTS[2, 0], torch.nan, x)), eps=0.04)
+    assert (run.evaluations[0].not_evaluated, value(run), value(run, "clean_accuracy")) == (1, 2 / 4, 2 / 4)
