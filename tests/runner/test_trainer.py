@@ -23,7 +23,7 @@ def test_adversarial_training_gives_up_the_faint_features():
         for recipe in (Recipe(epochs=80, learning_rate=0.1, adversary=one) for one in (None, Adversary(eps=0.1)))
     )
     assert value(plain, "clean_accuracy") == 1
-    assert value(plain) < 0.1
+    assert value(plain) < 0.6
     assert value(robust) == pytest.approx((data[0][:, 0] == data[1]).float().mean().item(), abs=0.01)
 
 

@@ -73,7 +73,7 @@ def ascend(
     batches are cut anew from the rows that remain, so they stay full. `guided` says that a row ever had a gradient
     to follow, and `spoiled` that one held NaN or infinity.
 
-    If `hasty`, a row whose first step looks sure to succeed ends there `unscored`, since the judge will score it anyway.
+    If `hasty`, a row whose first step looks sure to succeed ends there `unscored`: the judge scores it anyway.
     """
     rows, point = torch.arange(len(start), device=start.device), start
     owners = rows if owners is None else owners
