@@ -10,6 +10,7 @@ import stressmark
 from benchmarks import samples
 from benchmarks.peers import PEERS, best_batch, run_peer, survivors
 from benchmarks.timing import header, row, timed
+from stressmark.attacks.climbing import climb
 from stressmark.attacks.optimisers.rules import FixedSteps
 from stressmark.attacks.search import Search
 from stressmark.attacks.threats.balls import Linf
@@ -76,4 +77,4 @@ def _our_loop(model: nn.Module, data: samples.Labelled, steps: int) -> float:
         threat, ids = Linf(points, packing, EPS), everyone.tolist()
         search = Search(subject.prepared(), threat, Goal(labels), scores, ids=ids, seed=0, lanes=subject.lanes)
         start, rule = search.random_points(everyone, "pgd"), FixedSteps(steps, EPS / 4)
-        return timed(lambda: search.climb(everyone, cross_entropy, rule, start=start, early_exit=False))[0]
+        return timed(lambda: climb(search, everyone, cross_entropy, rule, start=start, early_exit=False))[0]

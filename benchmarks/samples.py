@@ -80,3 +80,10 @@ def photos(count: int) -> Labelled:
     images = np.stack([np.asarray(Image.open(file).convert("RGB"))[16:240, 16:240] for file in files])
     labels = torch.tensor([wnids.index(file.parent.name) for file in files])
     return torch.from_numpy(images).permute(0, 3, 1, 2).contiguous() / 255, labels
+
+
+def correct(model: nn.Module, data: Labelled, count: int) -> Labelled:
+    """Return the first samples that the model gets right."""
+    with torch.no_grad():
+        rows = torch.where(model(data[0]).argmax(1) == data[1])[0][:count]
+    return data[0][rows], data[1][rows]

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from stressmark.api.reports import report
     from stressmark.api.running import attack, run
     from stressmark.api.runs import Run
+    from stressmark.api.verifying import verify
     from stressmark.core.registry import register
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "register",
     "report",
     "run",
+    "verify",
 ]
 
 # Imported at first use, so that `stressmark --help` does not wait for torch.
@@ -43,6 +45,7 @@ _HOMES = {
     "register": "core.registry",
     "report": "api.reports",
     "run": "api.running",
+    "verify": "api.verifying",
 }
 
 if not TYPE_CHECKING:

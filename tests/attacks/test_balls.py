@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -6,6 +8,7 @@ from hypothesis import strategies as st
 from scipy import optimize
 
 from stressmark.attacks.threats.balls import BALLS, L2, Linf
+from stressmark.attacks.threats.domain import Domain
 from stressmark.core.packing import pack
 from stressmark.core.seeds import stream
 
@@ -22,7 +25,9 @@ def ball_and_points(norm, seed, size, share, bounds):
     (low, high), generator = bounds, torch.Generator().manual_seed(seed)
     # Many values lie on the range's ends, as a digit's background does.
     clean = low + (high - low) * (1.6 * torch.rand(6, size, generator=generator) - 0.3).clamp(0, 1)
-    ball = BALLS[norm](*pack(clean.unbind()), share * (high - low), low, high)
+    ball = BALLS[norm](
+        *pack(clean.unbind()), share * (high - low) if norm != "l0" else math.ceil(share * size), Domain(low, high)
+    )
     reach = ball.eps * torch.tensor([0.001, 0.1, 1, 3, 100, 1e4])[:, None]
     return ball, clean + reach * torch.randn(clean.shape, generator=generator)
 
@@ -32,14 +37,16 @@ def test_a_projection_lands_in_the_ball_and_the_range(problem):
     ball, points = ball_and_points(*problem)
     projected = ball.project(points)
     assert ball.contains(projected).all()
-    assert ball.low <= projected.min() <= projected.max() <= ball.high
+    assert ball.domain.low <= projected.min() <= projected.max() <= ball.domain.high
 
 
 @given(problems)
 def test_projecting_again_changes_nothing(problem):
     ball, points = ball_and_points(*problem)
     projected = ball.project(points)
-    torch.testing.assert_close(ball.project(projected), projected, rtol=0, atol=1e-4 * ball.eps + 3e-7 * ball.high)
+    torch.testing.assert_close(
+        ball.project(projected), projected, rtol=0, atol=1e-4 * ball.eps + 3e-7 * ball.domain.high
+    )
 
 
 @given(problems)

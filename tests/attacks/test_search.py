@@ -12,7 +12,8 @@ def test_early_exit_saves_passes_and_changes_no_verdict():
     ]
     assert 0 < value(runs[0]) < 1
     assert column(runs[0], "robust") == column(runs[1], "robust")
-    assert runs[0].evaluations[0].cost.backward < runs[1].evaluations[0].cost.backward == 24 * 10
+    early, full = (column(run, "backward") for run in runs)
+    assert min(early) < min(full) == 10
 
 
 def test_a_step_that_only_looked_sure_goes_on():

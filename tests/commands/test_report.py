@@ -60,7 +60,7 @@ def test_users_text_stays_text(project):
 
 
 def test_an_inconclusive_run_leads_with_no_figure(tmp_path):
-    page = Page(attack_points(Wrapped(lambda x: x.detach()), attack="pgd", out=tmp_path))
+    page = Page(attack_points(Wrapped(lambda x: (x * 255).round()), attack="pgd", out=tmp_path))
     assert "%" not in page.text.partition("Threat model")[0]
     assert "Inconclusive" in page.text
 

@@ -114,9 +114,10 @@ def test_output_key_picks_among_several_tensors(load, scores):
     [
         (lambda x: {"a": x, "b": x}, {}, r'"a" \(\d, 2\), "b".*output_key'),
         (lambda x: {"scores": x}, {"output_key": "score"}, 'Did you mean "scores"'),
-        (lambda x: x.argmax(1), {}, "look like labels"),
+        (lambda x: x, {"outputs": "labels"}, "more than one whole number"),
         (lambda x: x.mean(0), {}, "one row of class scores"),
         (lambda x: x[:, :, None] * x[:, None], {}, "one row of class scores"),
+        (lambda x: ["cat"] * len(x), {}, "class numbers"),
         (lambda x: None, {}, "holds no tensor"),
         (lambda x: x * torch.nan, {}, "NaN for every sample"),
         (lambda x: x - 1, {"outputs": "probabilities"}, "Set it to logits"),

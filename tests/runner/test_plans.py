@@ -98,7 +98,7 @@ def test_a_later_evaluation_is_refused_before_the_first_one_runs(project):
         ("small.robust_accuracy>0.5", [False]),
         ("round.robust_accuracy <= 25%", [True]),
         ("small.robust_accuracy.low >= 0.1", [False]),
-        ("small.target_hit_rate <= 1", [False]),
+        ("small.flip_rate <= 1", [False]),
     ],
 )
 def test_requirements(project, rule, met):

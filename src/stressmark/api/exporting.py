@@ -1,31 +1,49 @@
-"""A run's samples and examples as plain NumPy files."""
+"""A run's samples and examples as plain NumPy files, or as PNG pictures."""
 
 import csv
 import os
 import tempfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import torch
+from PIL import Image
 
 from stressmark.api.runs import Run
 from stressmark.core.errors import InputError
 from stressmark.core.files import replacing, writable
+from stressmark.core.packing import pack
 from stressmark.core.results import Entry
+from stressmark.evaluations.evasion.recording import is_picture
+from stressmark.evaluations.evasion.rejudging import threat_in
 from stressmark.store.examples import Example, Values
 from stressmark.store.folder import RunFolder
 
 COLUMNS = {"y": "label", "index": "index", "success": "success"}
+FORMATS = ("npz", "npy", "png")
+MARK = b"stressmark export"
 
 
-def export(run: str | os.PathLike[str], to: str | os.PathLike[str], *, evaluation: str | int | None = None) -> Path:
+def export(
+    run: str | os.PathLike[str],
+    to: str | os.PathLike[str],
+    *,
+    evaluation: str | int | None = None,
+    format: str | None = None,
+) -> Path:
     """Write `x`, `y`, `index` and `success` for every evaluated sample, and return the path that was written.
 
     `x` is the example where the attack succeeded, and else the clean input. A name that ends in `.npz` gives one file.
-    Any other name, or samples of unequal size, give a folder of `.npy` files with an `index.csv`.
+    Any other name, or samples of unequal size, give a folder with an `index.csv` and `.npy` files. With the format
+    `png`, or a name that ends so, they are 8-bit pictures.
     """
-    opened = Run(run)
-    entry, folder, path = opened.evaluation(evaluation), RunFolder(opened.folder), Path(to).expanduser()
+    opened, path = Run(run), Path(to).expanduser()
+    entry, folder, suffix = opened.evaluation(evaluation), RunFolder(opened.folder), path.suffix.lower()[1:]
+    kind = (format or (suffix if suffix in FORMATS else "npy")).lower()
+    if kind not in FORMATS:
+        raise InputError(f'An export cannot have the format "{format}". Choose from: {", ".join(FORMATS)}.')
     table = folder.read_table(entry)
     table = table.filter(table["evaluated"])
     shapes = {example.index: example.clean.shape for example in folder.read_examples(entry)}
@@ -34,39 +52,73 @@ def export(run: str | os.PathLike[str], to: str | os.PathLike[str], *, evaluatio
             f'{folder.path} does not hold {absent} of the {len(table)} samples of "{entry.name}". '
             "Run it again with --keep-examples all, and then export."
         )
-    as_file = path.suffix.lower() == ".npz"
+    if kind == "png" and not all(map(is_picture, shapes.values())):
+        raise InputError(
+            "PNG holds images of one to four channels, which these samples are not. Export to a .npz file."
+        )
     with writable(path):
-        if as_file and len(set(shapes.values())) == 1:
+        if kind == "npz" and len(set(shapes.values())) == 1:
             return _write_file(folder, entry, table, next(iter(shapes.values())), path)
-        return _write_folder(folder, entry, table, path.with_suffix("") if as_file else path)
+        return _write_folder(folder, entry, table, path.with_suffix("") if suffix in FORMATS else path, kind == "png")
 
 
 def _write_file(folder: RunFolder, entry: Entry, table: pa.Table, shape: tuple[int, ...], path: Path) -> Path:
-    position = {index: at for at, index in enumerate(table["index"].to_pylist())}
+    if path.exists() and not _is_an_export(path):
+        raise InputError(f"{path} exists, and is not an earlier export. Give --to another name.")
+    rows = {row["index"]: (at, row) for at, row in enumerate(table.select(["index", "success", "example"]).to_pylist())}
     columns = {name: table[column].to_numpy() for name, column in COLUMNS.items()}
-    with replacing(path) as scratch, tempfile.TemporaryFile(dir=scratch.parent) as spill, scratch.open("wb") as file:
+    with replacing(path) as scratch, tempfile.TemporaryFile(dir=scratch.parent) as spill:
         inputs = np.memmap(spill, np.float32, "w+", shape=(len(table), *shape))
         for example in folder.read_examples(entry):
-            if (at := position.get(example.index)) is not None:
-                inputs[at] = _exported(example, columns["success"][at])
-        np.savez(file, x=inputs, **columns)
+            if example.index in rows:
+                at, row = rows[example.index]
+                inputs[at] = _exported(example, row)
+        with scratch.open("wb") as file:
+            np.savez(file, x=inputs, **columns)
+        with zipfile.ZipFile(scratch, "a") as archive:
+            archive.comment = MARK
     return path
 
 
-def _write_folder(folder: RunFolder, entry: Entry, table: pa.Table, path: Path) -> Path:
+def _is_an_export(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.comment == MARK
+    except (OSError, zipfile.BadZipFile):
+        return False
+
+
+def _write_folder(folder: RunFolder, entry: Entry, table: pa.Table, path: Path, as_pictures: bool) -> Path:
     if path.is_file() or any(path.glob("*")):
         raise InputError(f"{path} is in the way: this export is a folder. Give --to a new folder, or a .npz file.")
-    rows = {row["index"]: row for row in table.select(list(COLUMNS.values())).to_pylist()}
+    columns, suffix = (
+        COLUMNS | ({"works_when_saved": "works_when_saved"} if as_pictures else {}),
+        "png" if as_pictures else "npy",
+    )
+    rows = {row["index"]: row for row in table.select([*columns.values(), "example"]).to_pylist()}
     path.mkdir(parents=True, exist_ok=True)
     for example in folder.read_examples(entry):
         if example.index in rows:
-            np.save(path / f"{example.index}.npy", _exported(example, rows[example.index]["success"]))
-    with (path / "index.csv").open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(["file", *COLUMNS])
-        writer.writerows([f"{index}.npy", *(row[column] for column in COLUMNS.values())] for index, row in rows.items())
+            values, file = _exported(example, rows[example.index]), path / f"{example.index}.{suffix}"
+            if as_pictures:
+                _picture(entry, example.clean, values).save(file)
+            else:
+                np.save(file, values)
+    with (path / "index.csv").open("w", newline="", encoding="utf-8") as listing:
+        writer = csv.writer(listing)
+        writer.writerow(["file", *columns])
+        writer.writerows(
+            [f"{index}.{suffix}", *(row[column] for column in columns.values())] for index, row in rows.items()
+        )
     return path
 
 
-def _exported(example: Example, success: bool) -> Values:
-    return example.changed if success and example.changed is not None else example.clean
+def _picture(entry: Entry, clean: Values, values: Values) -> Image.Image:
+    """Round as the evaluation did when it counted the examples that still work."""
+    ball = threat_in(entry).ball(*pack([torch.tensor(clean)]), entry.details["threat"]["eps"])
+    levels = ball.domain.to_levels(ball.rounded(torch.tensor(values).view(1, -1))).round().byte()
+    return Image.fromarray(levels.view(clean.shape).permute(1, 2, 0).squeeze(2).contiguous().numpy())
+
+
+def _exported(example: Example, row: dict[str, int]) -> Values:
+    return example.changed[row["example"]] if row["success"] and row["example"] >= 0 else example.clean

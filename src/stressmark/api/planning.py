@@ -14,6 +14,7 @@ from stressmark.runner.plan_file import read_plan
 from stressmark.runner.validation import argument_of, dotted, validate_plan
 
 PlanSource = str | os.PathLike[str] | Mapping[str, Any]
+_OF_SURROGATE = ("surrogate_weights", "surrogate_mean", "surrogate_std")
 
 
 def plan_of_one(
@@ -26,6 +27,18 @@ def plan_of_one(
     homes = {key: block for settings, block in (*blocks, (Plan, plan)) for key in settings.model_fields}
     for key in ("source", "kind", "model", "data", "evaluations", "format"):
         del homes[key]
+    surrogate = {
+        key.removeprefix("surrogate_"): value
+        for key, value in keywords.items()
+        if key in _OF_SURROGATE and value is not None
+    }
+    keywords = {key: value for key, value in keywords.items() if key not in _OF_SURROGATE}
+    if surrogate:
+        if keywords.get("surrogate") is None:
+            raise InputError(
+                f"{spell('surrogate_' + next(iter(surrogate)))} needs {spell('surrogate')}. Name the model."
+            )
+        keywords["surrogate"] = {"source": keywords["surrogate"], **surrogate}
     for key, value in keywords.items():
         if key not in homes:
             raise InputError(f'There is no setting "{key}". {suggest(key, homes)}')

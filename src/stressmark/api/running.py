@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ def attack(
     model: Any,
     data: Any,
     *,
-    eps: float | str,
+    eps: float | str | Sequence[float | str] | None = None,
     norm: str = "linf",
     attack: Any = "auto",
     out: str | os.PathLike[str] | None = None,
@@ -27,10 +28,10 @@ def attack(
     trust_pickle: bool = False,
     **settings: Any,
 ) -> Run:
-    """Measure how much of a classifier's accuracy survives changes of at most `eps`.
+    """Measure how much of a classifier's accuracy survives changes of at most `eps`, one budget or several.
 
     `model` is a module, or what `--model` takes. `data` is a Dataset, arrays `(x, y)`, or what `--data` takes.
-    `settings` are the other keys of a plan, such as `weights`, `mean`, `std`, `limit`, `target`, `steps` and `seed`.
+    `settings` are the other keys of a plan, such as `weights`, `mean`, `std`, `limit`, `target`, `defense` and `seed`.
     Without `out`, no report is made, and the run's files last as long as the returned object.
     Bad input raises `InputError` before any work.
     """

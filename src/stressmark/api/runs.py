@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from stressmark.core.errors import InputError, suggest
+from stressmark.core.errors import InputError, listed, suggest
 from stressmark.core.results import Check, Entry, Metric, Results
+from stressmark.reporting import wording
 from stressmark.store.folder import RunFolder
 
 
@@ -44,16 +45,23 @@ class Run:
         return self.results.exit_code
 
     def evaluation(self, name: str | int | None = None) -> Entry:
-        """Return the evaluation of this name, or at this position from 1. By default, the first."""
+        """Return the entry of this name, or at this position from 1. By default, the first."""
+        named = self._named(name)
+        if len(asked := [entry for entry in named if not entry.baseline]) > 1 and name is not None:
+            positions = listed(
+                (f"{self.evaluations.index(one) + 1} ({wording.variant(one)})" for one in asked), most=12
+            )
+            raise InputError(f'{len(asked)} entries are called "{name}". Give the position of one: {positions}.')
+        return named[0]
+
+    def _named(self, name: str | int | None) -> list[Entry]:
         named = [entry for entry in self.evaluations if name is None or entry.name == str(name)]
-        if len(named) > 1 and name is not None:
-            raise InputError(f'{len(named)} evaluations are called "{name}". Give the position of one, from 1.')
         if not named and str(name).isdecimal() and 1 <= int(str(name)) <= len(self.evaluations):
-            return self.evaluations[int(str(name)) - 1]
+            return [self.evaluations[int(str(name)) - 1]]
         if not named:
             names = [entry.name for entry in self.evaluations]
             raise InputError(f'{self.folder} has no evaluation "{name}". {suggest(str(name), names)}')
-        return named[0]
+        return named
 
     def samples(self, evaluation: str | int | None = None) -> pa.Table:
         """Return an evaluation's table, with one row for each sample."""
@@ -63,6 +71,4 @@ class Run:
         return str(self.folder)
 
     def __repr__(self) -> str:
-        from stressmark.reporting.wording import verdict
-
-        return "\n".join(f"{entry.name}: {verdict(entry)}" for entry in self.evaluations)
+        return "\n".join(f"{wording.title(entry)}: {wording.verdict(entry)}" for entry in self.evaluations)

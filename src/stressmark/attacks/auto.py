@@ -1,144 +1,98 @@
-"""The default attack: a cascade that spends its passes where a sample is nearest to breaking.
+"""The default attack. It does what suits the attacker's knowledge, checks its own work, and escalates."""
 
-Short attempts come first. A (sample, rival class) pair gets longer ones if it is within reach, which means that the
-largest gain that longer attempts have brought any pair of this block, with a margin, would break it. So a model on
-which effort pays is given more of it. A few random samples get the full effort whatever their progress, which keeps
-that estimate honest where no pair looks near.
-"""
+from typing import ClassVar
 
-import itertools
-import math
-
-import torch
 from pydantic import Field
-from torch import Tensor
 
-from stressmark.attacks.base import Attack
-from stressmark.attacks.contests import Contests
+from stressmark.attacks.access import DEFAULT_QUERIES
+from stressmark.attacks.base import Attack, Scene
+from stressmark.attacks.cascade import OPENING_STEPS, SHORT_STEPS, Cascade, Effort, begin_cascade
+from stressmark.attacks.checks import gradients_mislead, unbounded_gradients_fail
+from stressmark.attacks.climbing import climb
+from stressmark.attacks.escalation import LABEL_ATTACKS, search_blindly, search_onwards, stand_ins
+from stressmark.attacks.nearest import Nearest
 from stressmark.attacks.optimisers.rules import AnnealedSteps
 from stressmark.attacks.search import Search
+from stressmark.core.errors import InputError
 from stressmark.core.registry import ATTACKS
-from stressmark.core.seeds import stream
 from stressmark.core.settings import Count
-from stressmark.tasks.classification.objectives import ANY_RIVAL, cross_entropy, margin_or_cross_entropy
+from stressmark.tasks.classification.objectives import cross_entropy
 
-OPENING_STEPS = 4
-SHORT_STEPS = 10
-# Classes beyond the likeliest `rivals` that the opening attempt has raised most.
-RISEN_RIVALS = 3
-LONG_PAIRS = 3
-MOST_ROUNDS = 30
-AUDITED_SHARE, LEAST_AUDITED = 0.02, 2
-# Reach is the largest gain seen, times CAUTION. After one step it is at least LEAST_REACH. After a short attempt it is
-# at least LONG_SHARE of that, since a loss on which ten steps gain much over one has more to give.
-CAUTION = 1.5
-LEAST_REACH = 0.35
-LONG_SHARE = 0.4
-# The first step of an attempt, in budgets. An L2 step turns the change without replacing it, so it can be longer.
-FIRST_STEP = {"linf": 2.0, "l2": 4.0}
-# Long rounds take turns: the share of a pair's best point that is drawn anew, and the share of the first step taken.
-RESTARTS = ((0.0, 1.0), (0.2, 0.5), (1.0, 0.5), (0.2, 0.5), (0.05, 0.25))
+# Long momentum finds what two models have in common (Dong et al., 2018, arXiv:1710.06081).
+TRANSFER_MEMORY = 0.9
 
 
 @ATTACKS.register("auto")
 class Auto(Attack, frozen=True):
-    """A cascade that works hardest on the samples nearest to breaking, for as long as that breaks any."""
+    """A cascade that works hardest on the samples nearest to breaking, and escalates where gradients mislead."""
+
+    needs: ClassVar[frozenset[str]] = frozenset()
+    thorough: ClassVar[bool] = True
 
     steps: Count = Field(30, description="Gradient steps in each long attempt.")
     rivals: Count = Field(9, description="How many of the likeliest wrong classes are tried.")
     patience: Count = Field(3, description="Rounds in a row that must break nothing before it stops.")
 
-    def run(self, search: Search) -> None:
-        samples = search.standing()
-        opening = search.climb(samples, cross_entropy, _rule(search, OPENING_STEPS))
-        survived = torch.where(~search.ledger.met[samples])[0]
-        if len(survived):
-            samples, opening = samples[survived], opening.take(survived)
-            contests = Contests(search, samples, self._rivals(search, samples, opening.scores))
-            contests.record(contests.all[contests.rivals == ANY_RIVAL], opening)
-            _Cascade(self, contests).run()
+    def check(self, scene: Scene) -> None:
+        if scene.access.knowledge == "labels" and scene.norm not in LABEL_ATTACKS:
+            raise InputError(f"No attack works in {scene.norm} on labels alone. Use linf or l2, or --attack noise.")
 
-    def effort(self, classes: int, targeted: bool) -> str:
-        aims = "the target" if targeted else f"each of the {min(self.rivals, classes - 1)} likeliest wrong classes"
+    def run(self, search: Search) -> None:
+        if search.access.knowledge == "gradients":
+            self._with_gradients(search)
+        elif search.access.knowledge == "transfer":
+            climb(search, search.standing(), cross_entropy, AnnealedSteps(self.steps, 1.0, TRANSFER_MEMORY))
+        else:
+            search_blindly(search)
+
+    def effort(self, scene: Scene) -> str:
+        if scene.access.knowledge == "transfer":
+            return f"{self.steps} gradient steps with momentum on the other model."
+        if scene.access.knowledge != "gradients":
+            return f"Up to {scene.access.queries or DEFAULT_QUERIES:,} queries for {scene.access.knowledge}."
         return (
-            f"At least {OPENING_STEPS} gradient steps on cross-entropy, one towards {aims}, and {SHORT_STEPS} more "
-            "from a random start on the most promising of these. Samples within reach of breaking, and a random few, "
-            f"got rounds of {self.steps} steps until {self.patience} rounds in a row broke none."
+            f"At least {OPENING_STEPS} gradient steps on cross-entropy, one towards {scene.aims(self.rivals)}, and "
+            f"{SHORT_STEPS} more from a random start on the most promising of these. Samples within reach of breaking, "
+            f"and a random few, got rounds of {self.steps} steps until {self.patience} rounds in a row broke none."
         )
 
-    def _rivals(self, search: Search, samples: Tensor, opened_scores: Tensor) -> Tensor:
-        goal = search.goal.take(samples)
-        likeliest = goal.rivals(search.clean_scores[samples], self.rivals)
-        rivals = goal.rivals(opened_scores.scatter(1, likeliest, math.inf), self.rivals + RISEN_RIVALS)
-        return torch.cat([torch.full_like(rivals[:, :1], ANY_RIVAL), rivals], dim=1)
+    def _with_gradients(self, search: Search) -> None:
+        cascade = self._begin(search) if search.model.differentiable else None
+        if not len(search.standing()):
+            return
+        if cascade is None or self._misled(search, cascade) or unbounded_gradients_fail(search):
+            self._escalate(search, cascade)
+            return
+        self._finish(search, cascade, smoothed=False)
+        survivors = search.standing()
+        search.let(search.name, lambda _: self._escalate(search, None), survivors[search.ledger.blind[survivors]])
 
+    def _escalate(self, search: Search, own: Cascade | None) -> None:
+        search.ledger.signals["escalated"] += len(search.standing())
+        guided = own is not None
+        for view in stand_ins(search):
+            view.name = f"{search.name} (mended gradients)"
+            if cascade := self._begin(view):
+                self._finish(view, cascade, smoothed=self._misled(view, cascade))
+                guided = True
+        if own:
+            self._finish(search, own, smoothed=True)
+        survivors = search.standing()
+        # A walk from the gradients' best point is worth little if they made no headway.
+        guided = guided and (not len(survivors) or bool(search.progress(search.ledger.lead)[survivors].median() > 0.02))
+        search.ledger.signals["square"] += len(survivors)
+        search.let(f"{search.name} (square)", search_onwards if guided else search_blindly, survivors)
 
-class _Cascade:
-    def __init__(self, settings: Auto, contests: Contests) -> None:
-        self.settings, self.contests, self.search = settings, contests, contests.search
-        self.draws = itertools.count()
-        self.rounds = torch.zeros_like(contests.samples)
-        # Each pair's progress after its first step, and after its short attempt.
-        self.scanned, self.tried = contests.unmarked(), contests.unmarked()
+    def _begin(self, search: Search) -> Cascade | None:
+        if search.threat.order <= 1 and len(search.standing()):
+            Nearest(kind="nearest").approach(search, search.standing())
+        effort = Effort(self.steps, self.rivals, self.patience)
+        return begin_cascade(search, effort) if len(search.standing()) else None
 
-    def run(self) -> None:
-        self._scan()
-        audited, idle = self._draw_audited(), 0
-        for number in range(MOST_ROUNDS):
-            standing = len(self.search.standing())
-            self._try_briefly(audited)
-            self._try_at_length(audited & (self.rounds < self.settings.patience), number)
-            idle = idle + 1 if len(self.search.standing()) == standing else 0
-            if idle == self.settings.patience:
-                break
+    def _finish(self, search: Search, cascade: Cascade, *, smoothed: bool) -> None:
+        search.ledger.signals["smoothed"] += smoothed
+        cascade.finish(smoothed=smoothed)
 
-    def _scan(self) -> None:
-        contests = self.contests
-        columns = contests.all.view(len(contests.samples.unique()), -1).T
-        # Two columns at a time: batches stay full, and a sample that breaks is spared the rest.
-        for some in columns[1:].split(2):
-            pairs = some.flatten().sort().values
-            self._climb(pairs[contests.standing()[pairs]], _rule(self.search, 1), None, keep_points=False)
-        self.scanned = contests.progress.clone()
-
-    def _draw_audited(self) -> Tensor:
-        samples = self.search.standing()
-        count = max(LEAST_AUDITED, math.ceil(AUDITED_SHARE * len(samples)))
-        lots = [stream(self.search.seed, "audit", self.search.ids[sample]).random() for sample in samples.tolist()]
-        return torch.isin(self.contests.samples, samples[torch.tensor(lots).argsort()[:count].to(samples.device)])
-
-    def _try_briefly(self, audited: Tensor) -> None:
-        contests = self.contests
-        # Repeated, since what one set of pairs gains may bring more within reach.
-        while True:
-            near = contests.progress + self._reach(self.scanned, LEAST_REACH) >= 1
-            due = (near | audited | (contests.ranks() == 0)) & contests.standing() & self.tried.isnan()
-            if not len(pairs := contests.all[due]):
-                return
-            start = self.search.random_points(contests.samples[pairs], "auto", next(self.draws))
-            self._climb(pairs, _rule(self.search, SHORT_STEPS), start)
-            self.tried[pairs] = contests.progress[pairs]
-
-    def _try_at_length(self, audited: Tensor, number: int) -> None:
-        contests = self.contests
-        near = contests.progress + self._reach(self.tried, LONG_SHARE * self._reach(self.scanned, LEAST_REACH)) >= 1
-        due = (near | audited) & (contests.ranks() < LONG_PAIRS) & contests.standing() & ~self.tried.isnan()
-        if len(pairs := contests.all[due]):
-            redrawn, stride = RESTARTS[number % len(RESTARTS)]
-            samples, points = contests.samples[pairs], contests.best_points(pairs)
-            start = self.search.shaken(samples, points, redrawn, "auto", next(self.draws))
-            self._climb(pairs, _rule(self.search, self.settings.steps, stride), start)
-            self.rounds[pairs] += 1
-
-    def _reach(self, earlier: Tensor, least: float) -> float:
-        return max(least, CAUTION * self.contests.gain_since(earlier))
-
-    def _climb(self, pairs: Tensor, rule: AnnealedSteps, start: Tensor | None, *, keep_points: bool = True) -> None:
-        if len(pairs):
-            samples, rivals = self.contests.samples[pairs], self.contests.rivals[pairs]
-            ascent = self.search.climb(samples, margin_or_cross_entropy, rule, start=start, rivals=rivals)
-            self.contests.record(pairs, ascent, keep_points=keep_points)
-
-
-def _rule(search: Search, steps: int, stride: float = 1.0) -> AnnealedSteps:
-    return AnnealedSteps(steps, first=stride * FIRST_STEP[search.threat.name])
+    def _misled(self, search: Search, cascade: Cascade) -> bool:
+        candidates = cascade.worked_on() if len(cascade.worked_on()) else search.standing()
+        return len(candidates) > 0 and gradients_mislead(search, candidates)

@@ -1,22 +1,49 @@
 """What every attack is: settings, and a way to use a `Search`."""
 
 from abc import abstractmethod
+from dataclasses import dataclass
 from typing import ClassVar
 
+from stressmark.attacks.access import OFFERS, Access
 from stressmark.attacks.search import Search
 from stressmark.core.results import Finding
 from stressmark.core.settings import Settings
 
 
+@dataclass(frozen=True)
+class Scene:
+    """What an attack's description depends on, beside its settings."""
+
+    norm: str
+    eps: float | None
+    classes: int
+    targeted: bool
+    access: Access
+    differentiable: bool = True
+
+    def offers(self, need: str) -> bool:
+        return need in OFFERS[self.access.knowledge] and (need != "gradients" or self.differentiable)
+
+    def aims(self, rivals: int) -> str:
+        return "the target" if self.targeted else f"each of the {min(rivals, self.classes - 1)} likeliest wrong classes"
+
+
 class Attack(Settings, frozen=True):
     version: ClassVar[int] = 1
     needs: ClassVar[frozenset[str]] = frozenset({"gradients"})
-    # False where the attack runs code that no key covers, so that its results are never reused.
-    fingerprinted: ClassVar[bool] = True
+    norms: ClassVar[tuple[str, ...]] = ("linf", "l2", "l1", "l0")
+    # True if it looks for the smallest example. It then runs once, and answers every budget.
+    minimal: ClassVar[bool] = False
+    # True if it checks itself and escalates, so that a survivor of one budget need not be attacked at a smaller one.
+    thorough: ClassVar[bool] = False
+    # False where the attack runs code that no key covers. It gets the model itself, and its results are never reused.
+    built_in: ClassVar[bool] = True
+    # True if a short search without gradients should not beat it, so that its survivors can be checked with one.
+    checked: ClassVar[bool] = True
 
     kind: str
 
-    def check(self) -> None:
+    def check(self, scene: Scene) -> None:
         """Refuse, before any work, what reading the plan could not."""
 
     @abstractmethod
@@ -24,9 +51,9 @@ class Attack(Settings, frozen=True):
         """Work on `search.standing()`. Whatever is found reaches the results only through the judge."""
 
     @abstractmethod
-    def effort(self, classes: int, targeted: bool) -> str:
+    def effort(self, scene: Scene) -> str:
         """Say in a sentence what each surviving sample has withstood."""
 
-    def review(self, eps: float, classes: int, targeted: bool) -> list[Finding]:
+    def review(self, scene: Scene) -> list[Finding]:
         """Return what is weak or changed about these settings for this threat and model."""
         return []

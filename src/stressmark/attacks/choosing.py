@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import ValidationInfo
 
 from stressmark.attacks.base import Attack
+from stressmark.attacks.bridges import BRIDGES
 from stressmark.attacks.custom import Custom
 from stressmark.core.references import is_reference, resolve_reference
 from stressmark.core.registry import ATTACKS
@@ -12,7 +13,7 @@ from stressmark.core.settings import fault_at, tidy_keys
 
 
 def as_list(given: Any) -> list[Any]:
-    if isinstance(given, str) and not is_reference(given):
+    if isinstance(given, str) and (not is_reference(given) or (given.count(":") > 1 and "," in given)):
         return [name.strip() for name in given.split(",")]
     return list(given) if isinstance(given, list | tuple) else [given]
 
@@ -27,12 +28,17 @@ def choose_attack(given: Any, info: ValidationInfo) -> Attack:
         return Custom.model_validate(block | {"kind": getattr(kind, "__name__", type(kind).__name__), "function": kind})
     if not isinstance(kind, str):
         raise fault_at("kind", f"name the attack with kind. Choose from: {', '.join(ATTACKS.names())}.")
+    if (library := kind.partition(":")[0].lower()) in BRIDGES and ":" in kind:
+        return BRIDGES[library].model_validate(block | {"kind": f"{library}:{kind.partition(':')[2]}"})
     if is_reference(kind):
         # Not imported yet: checking a plan runs none of the code that it names.
         return Custom.model_validate(block | {"kind": resolve_reference(kind, info)})
-    dashed = kind.lower().replace("_", "-")
-    kind = dashed if dashed in ATTACKS.names() else kind
+    kind = next((name for name in ATTACKS.names() if _letters(name) == _letters(kind)), kind)
     part = ATTACKS.get(kind)
     if isinstance(part, type) and issubclass(part, Attack):
         return part.model_validate(block | {"kind": kind})
     return Custom.model_validate(block | {"kind": kind, "function": part})
+
+
+def _letters(name: str) -> str:
+    return name.lower().replace("_", "").replace("-", "").replace("&", "")

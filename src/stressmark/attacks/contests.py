@@ -5,8 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from stressmark.attacks.optimisers.loop import Ascent
-from stressmark.attacks.search import Search, rank_within
+from stressmark.attacks.climbing import rank_within
+from stressmark.attacks.optimisers.ascent import Ascent
+from stressmark.attacks.search import Search
 from stressmark.tasks.classification.objectives import ANY_RIVAL, margin
 
 
@@ -27,7 +28,7 @@ class Contests:
         self._points: dict[int, Tensor] = {}
 
     def standing(self) -> Tensor:
-        return ~self.search.ledger.met[self.samples]
+        return ~self.search.ledger.settled[self.samples]
 
     def ranks(self) -> Tensor:
         """Return each pair's place among its sample's pairs, 0 for the nearest to breaking."""

@@ -2,35 +2,41 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from stressmark.attacks.base import Attack
+from stressmark.attacks.access import OutOfQueriesError
+from stressmark.attacks.base import Attack, Scene
 from stressmark.attacks.search import Search
 from stressmark.core.errors import InputError
-from stressmark.core.packing import pack
+from stressmark.core.packing import Packing, pack
 from stressmark.core.registry import ATTACKS
 
 THREAT_ARGUMENTS = ("eps", "norm", "target", "low", "high")
 
 
-class _Counted(nn.Module):
-    def __init__(self, classifier: nn.Module) -> None:
+class CountedModel(nn.Module):
+    """The model as a user's attack sees it. Only `answer` leads to the real one."""
+
+    def __init__(self, answer: Callable[[Tensor], Tensor], classes: int, most: int | None) -> None:
         super().__init__()
-        self.classifier, self.training = classifier, False
+        self._answer, self.classes, self._most, self.training = answer, classes, most, False
         self.forward_passes = self.backward_passes = 0
 
     def forward(self, batch: Tensor) -> Tensor:
-        scores: Tensor = self.classifier(batch)
+        if self._most is not None and self.forward_passes + len(batch) > self._most:
+            raise OutOfQueriesError("it asked for more than the query budget. Raise --queries, or shorten the attack")
+        scores = self._answer(batch)
         self.forward_passes += len(batch)
         if scores.requires_grad:
             scores.register_hook(self._count_backward)
         return scores
 
-    def train(self, mode: bool = True) -> "_Counted":
+    def train(self, mode: bool = True) -> "CountedModel":
         # Attack libraries switch modes, which must not reach the model under test.
         return self
 
@@ -42,12 +48,12 @@ class Custom(Attack, frozen=True):
     """Calls `function(model, x, y)`, with those of `eps`, `norm`, `target`, `low` and `high` that it names."""
 
     needs: ClassVar[frozenset[str]] = frozenset()
-    fingerprinted: ClassVar[bool] = False
+    built_in: ClassVar[bool] = False
 
     args: dict[str, Any] = Field({}, description="Further keyword arguments for the function.")
     function: Callable[..., Any] | None = Field(None, exclude=True, description="In Python, the function itself.")
 
-    def check(self) -> None:
+    def check(self, scene: Scene) -> None:
         function = self._function()
         try:
             inspect.signature(function).bind(None, None, None, **_wanted(function, {}), **self.args)
@@ -58,29 +64,62 @@ class Custom(Attack, frozen=True):
             ) from error
 
     def run(self, search: Search) -> None:
-        function, ball, samples = self._function(), search.threat, search.standing()
-        threat = {"eps": ball.eps, "norm": ball.name, "target": search.goal.target, "low": ball.low, "high": ball.high}
-        arguments = _wanted(function, threat) | self.args
+        ball, samples = search.threat, search.standing()
+        threat = {"eps": ball.eps, "norm": ball.name, "target": search.goal.target}
+        threat |= {"low": ball.domain.low, "high": ball.domain.high}
         for rows, inputs in ball.packing.take(samples).groups(ball.clean[samples]):
-            size = search.model.batch_size
-            for owners, batch in zip(samples[rows].split(size), inputs.split(size), strict=True):
-                model = _Counted(search.model.classifier)
-                with torch.enable_grad():
-                    returned = function(model, batch.clone(), search.goal.labels[owners], **arguments)
+            for owners, batch in zip(
+                samples[rows].split(search.batch_size), inputs.split(search.batch_size), strict=True
+            ):
+                if search.access.late and search.ledger.proposed.any():
+                    return
+                model = _counted(search, owners)
+                try:
+                    with torch.enable_grad():
+                        returned = self.propose(model, batch.clone(), search.goal.labels[owners], threat)
+                finally:
+                    queries = 0 if model.backward_passes else model.forward_passes
+                    search.ledger.share_passes(owners, model.forward_passes, model.backward_passes, queries)
                 proposed = torch.as_tensor(returned).detach().to(batch)
                 if proposed.shape != batch.shape:
                     raise ValueError(f"it returned the shape {tuple(proposed.shape)} for {tuple(batch.shape)}")
-                points = torch.zeros_like(ball.clean[owners])
-                points[:, : batch[0].numel()] = pack(proposed.unbind(), batch.device)[0]
-                search.ledger.share_passes(owners, model.forward_passes, model.backward_passes)
-                search.propose(owners, points)
+                search.ledger.searched_outside[owners] |= search.propose(
+                    owners, _as_points(search, owners, proposed)
+                ).valid
 
-    def effort(self, classes: int, targeted: bool) -> str:
+    def propose(self, model: CountedModel, batch: Tensor, labels: Tensor, threat: dict[str, Any]) -> Any:
+        function = self._function()
+        return function(model, batch, labels, **_wanted(function, threat) | self.args)
+
+    def effort(self, scene: Scene) -> str:
         return "The user's own attack."
 
     def _function(self) -> Callable[..., Any]:
         function: Callable[..., Any] = self.function or ATTACKS.get(self.kind)
         return function
+
+
+def _counted(search: Search, owners: Tensor) -> CountedModel:
+    """An attack's rows cannot be traced to samples, so a batch shares its samples' query budgets."""
+
+    def answer(batch: Tensor) -> Tensor:
+        packing = Packing((tuple(batch.shape[1:]),), owners.new_zeros(len(batch)))
+        return search.answer(batch.to(search.threat.clean).flatten(1), packing)
+
+    budget = search.access.queries
+    most = None if budget is None else int((budget - search.ledger.queries[owners]).sum())
+    return CountedModel(answer, search.clean_scores.shape[1], most)
+
+
+def _as_points(search: Search, owners: Tensor, proposed: Tensor) -> Tensor:
+    threat = search.threat.take(owners)
+    points = torch.zeros_like(threat.clean)
+    points[:, : proposed[0].numel()] = pack(proposed.unbind(), proposed.device)[0]
+    if not threat.domain.quantized:
+        return points
+    # Rounded for the attack, but only where that hides no cheating from the judge.
+    exact = type(threat)(threat.clean, threat.packing, threat.eps, replace(threat.domain, quantized=False))
+    return torch.where(exact.contains(points)[:, None], threat.rounded(points), points)
 
 
 def _wanted(function: Callable[..., Any], threat: dict[str, Any]) -> dict[str, Any]:

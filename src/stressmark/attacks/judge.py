@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from stressmark.attacks.threats.balls import Ball
+from stressmark.attacks.draws import cautious_scores
+from stressmark.attacks.threats.ball import Ball
 from stressmark.models.prepared.engine import Engine
 from stressmark.tasks.classification.goal import Goal
 
@@ -17,9 +18,10 @@ class Verdict:
     valid: Tensor
     success: Tensor
     scores: Tensor
+    distance: Tensor
 
     def take(self, rows: Tensor) -> "Verdict":
-        return Verdict(self.valid[rows], self.success[rows], self.scores[rows])
+        return Verdict(self.valid[rows], self.success[rows], self.scores[rows], self.distance[rows])
 
 
 def judge(model: Engine, goal: Goal, threat: Ball, proposals: Tensor) -> Verdict:
@@ -27,5 +29,5 @@ def judge(model: Engine, goal: Goal, threat: Ball, proposals: Tensor) -> Verdict
     valid = threat.contains(proposals)
     if not valid.all():
         proposals = torch.where(valid[:, None], proposals, threat.clean)
-    scores = model.original.scores(proposals, threat.packing)
-    return Verdict(valid=valid, success=valid & goal.met(scores), scores=scores)
+    scores = cautious_scores(model.original, proposals, threat.packing, goal.lead)
+    return Verdict(valid, valid & goal.met(scores), scores, threat.distance(proposals))

@@ -1,4 +1,4 @@
-"""The published gradient attacks, under their own names.
+"""The published gradient attacks within a budget, under their own names.
 
 They depart from the papers in three ways, none of which weakens them: every step is checked and not only the last,
 cross-entropy is computed in a form that cannot underflow, and the L2 projection onto the ball and range is exact.
@@ -6,17 +6,27 @@ cross-entropy is computed in a form that cannot underflow, and the L2 projection
 
 from typing import Annotated, ClassVar
 
+import numpy as np
+import torch
 from pydantic import Field
 from torch import Tensor
 
-from stressmark.attacks.base import Attack
-from stressmark.attacks.optimisers.apgd import ApgdSteps
+from stressmark.attacks.base import Attack, Scene
+from stressmark.attacks.climbing import climb, explore
+from stressmark.attacks.optimisers.apgd import ApgdSteps, SparseApgdSteps
+from stressmark.attacks.optimisers.loop import Ending
 from stressmark.attacks.optimisers.rules import FixedSteps
 from stressmark.attacks.search import Search
 from stressmark.core.registry import ATTACKS
 from stressmark.core.results import Finding
 from stressmark.core.settings import Count, Number
-from stressmark.tasks.classification.objectives import Loss, classes_for_logit_ratio, cross_entropy, logit_ratio
+from stressmark.tasks.classification.objectives import (
+    Loss,
+    Objective,
+    classes_for_logit_ratio,
+    cross_entropy,
+    logit_ratio,
+)
 
 
 @ATTACKS.register("fgsm")
@@ -24,9 +34,9 @@ class FGSM(Attack, frozen=True):
     """One step of the whole budget along the gradient (Goodfellow et al., 2015, arXiv:1412.6572)."""
 
     def run(self, search: Search) -> None:
-        search.climb(search.standing(), cross_entropy, FixedSteps(1, search.threat.eps))
+        climb(search, search.standing(), cross_entropy, FixedSteps(1, search.threat.eps))
 
-    def effort(self, classes: int, targeted: bool) -> str:
+    def effort(self, scene: Scene) -> str:
         return "One gradient step on cross-entropy."
 
 
@@ -44,12 +54,13 @@ class BIM(Attack, frozen=True):
         return FixedSteps(self.steps, self.step_size or eps * max(0.25, 2.5 / self.steps))
 
     def run(self, search: Search) -> None:
-        search.climb(search.standing(), cross_entropy, self.rule(search.threat.eps), early_exit=self.early_exit)
+        climb(search, search.standing(), cross_entropy, self.rule(search.threat.eps), early_exit=self.early_exit)
 
-    def effort(self, classes: int, targeted: bool) -> str:
+    def effort(self, scene: Scene) -> str:
         return f"{self.steps} gradient steps on cross-entropy, from the clean input."
 
-    def review(self, eps: float, classes: int, targeted: bool) -> list[Finding]:
+    def review(self, scene: Scene) -> list[Finding]:
+        eps = scene.eps or 0.0
         reach = self.steps * self.rule(eps).length
         if reach >= eps * (1 - 1e-9):
             return []
@@ -70,16 +81,18 @@ class PGD(BIM, frozen=True):
         for restart in range(self.restarts):
             if len(samples := search.standing()):
                 start, rule = search.random_points(samples, "pgd", restart), self.rule(search.threat.eps)
-                search.climb(samples, cross_entropy, rule, start=start, early_exit=self.early_exit)
+                climb(search, samples, cross_entropy, rule, start=start, early_exit=self.early_exit)
 
-    def effort(self, classes: int, targeted: bool) -> str:
+    def effort(self, scene: Scene) -> str:
         return f"{_runs(self.restarts)} of {self.steps} gradient steps on cross-entropy, from a random start."
 
 
 @ATTACKS.register("apgd")
 @ATTACKS.register("apgd-ce")
 class APGD(Attack, frozen=True):
-    """Auto-PGD on cross-entropy (Croce and Hein, 2020, arXiv:2003.01690)."""
+    """Auto-PGD on cross-entropy (Croce and Hein, 2020, arXiv:2003.01690), and its form for L1."""
+
+    norms: ClassVar[tuple[str, ...]] = ("linf", "l2", "l1")
 
     steps: Count = Field(100, description="Gradient steps in each run.")
     restarts: Count = Field(1, description="Runs, each from a new random start.")
@@ -87,15 +100,33 @@ class APGD(Attack, frozen=True):
     def run(self, search: Search) -> None:
         self._restart(search, cross_entropy)
 
-    def effort(self, classes: int, targeted: bool) -> str:
+    def effort(self, scene: Scene) -> str:
         return f"{_runs(self.restarts)} of {self.steps} Auto-PGD steps on cross-entropy."
 
     def _restart(self, search: Search, loss: Loss, rivals: Tensor | None = None, rank: int = 0) -> None:
-        rule = ApgdSteps(self.steps)
         for restart in range(self.restarts):
-            if len(samples := search.standing()):
-                start = search.random_points(samples, self.kind, rank, restart)
-                search.climb(samples, loss, rule, start=start, rivals=None if rivals is None else rivals[samples])
+            if not len(samples := search.standing()):
+                return
+            aims, names = None if rivals is None else rivals[samples], (self.kind, rank, restart)
+            if search.threat.name == "l1":
+                self._narrow_down(search, samples, Objective(search.goal.take(samples), loss, aims), names)
+            else:
+                start = search.random_points(samples, *names, on_edge=True)
+                climb(search, samples, loss, ApgdSteps(self.steps), start=start, rivals=aims)
+
+    def _narrow_down(self, search: Search, samples: Tensor, aim: Objective, names: tuple[str | int, ...]) -> None:
+        """Spend 30% of the steps at three times the budget, 30% at twice the budget, and the rest within it."""
+        threat, steps = search.threat, int(0.3 * self.steps)
+        noise = [
+            stream.standard_normal(threat.clean.shape[1], np.float32) for stream in search.streams(samples, *names)
+        ]
+        points = threat.clean[samples] + threat.domain.width * torch.from_numpy(np.stack(noise)).to(threat.clean)
+        for factor in (3, 2) if steps else ():
+            wider = search.within(threat.resized(factor * threat.eps))
+            start = wider.threat.take(samples).project(points)
+            points = explore(wider, samples, aim, start, SparseApgdSteps(steps), Ending()).point
+        rule, start = SparseApgdSteps(self.steps - 2 * steps), threat.take(samples).project(points)
+        climb(search, samples, aim.loss, rule, start=start, rivals=aim.rivals)
 
 
 @ATTACKS.register("apgd-dlr")
@@ -107,18 +138,20 @@ class APGDRatio(APGD, frozen=True):
     def run(self, search: Search) -> None:
         self._restart(search, logit_ratio)
 
-    def effort(self, classes: int, targeted: bool) -> str:
-        loss = "the logit margin" if self._too_few(classes, targeted) else "DLR"
+    def effort(self, scene: Scene) -> str:
+        loss = "the logit margin" if self._too_few(scene) else "DLR"
         return f"{_runs(self.restarts)} of {self.steps} Auto-PGD steps on {loss}."
 
-    def review(self, eps: float, classes: int, targeted: bool) -> list[Finding]:
-        if not self._too_few(classes, targeted):
+    def review(self, scene: Scene) -> list[Finding]:
+        if not self._too_few(scene):
             return []
-        message = f"{self.kind}: DLR is not defined for {classes} classes, so the logit margin was used in its place."
+        message = (
+            f"{self.kind}: DLR is not defined for {scene.classes} classes, so the logit margin was used in its place."
+        )
         return [Finding(level="note", code="loss_replaced", message=message)]
 
-    def _too_few(self, classes: int, targeted: bool) -> bool:
-        return classes < classes_for_logit_ratio(self.aimed or targeted)
+    def _too_few(self, scene: Scene) -> bool:
+        return scene.classes < classes_for_logit_ratio(self.aimed or scene.targeted)
 
 
 @ATTACKS.register("apgd-t")
@@ -133,9 +166,8 @@ class APGDTargeted(APGDRatio, frozen=True):
         for rank, rivals in enumerate(search.goal.rivals(search.clean_scores, self.rivals).T):
             self._restart(search, logit_ratio, rivals, rank)
 
-    def effort(self, classes: int, targeted: bool) -> str:
-        aim = "the target" if targeted else f"each of the {min(self.rivals, classes - 1)} likeliest wrong classes"
-        return f"{super().effort(classes, targeted).removesuffix('.')}, towards {aim}."
+    def effort(self, scene: Scene) -> str:
+        return f"{super().effort(scene).removesuffix('.')}, towards {scene.aims(self.rivals)}."
 
 
 def _runs(count: int) -> str:

@@ -1,32 +1,34 @@
-"""An attack's view of a block of samples: it runs the loop, and takes what the loop finds to the judge."""
+"""An attack's view of a block of samples: what it may ask of the model, and its way to the judge."""
 
+import contextlib
+import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from stressmark.attacks.access import Access, OutOfQueriesError, OutOfTimeError
+from stressmark.attacks.draws import cautious_scores
 from stressmark.attacks.judge import Verdict, judge
 from stressmark.attacks.lanes import Lanes
-from stressmark.attacks.ledger import Ledger
-from stressmark.attacks.optimisers.loop import Ascent, ascend
-from stressmark.attacks.optimisers.rules import Rule
-from stressmark.attacks.threats.balls import Ball
+from stressmark.attacks.ledger import Keep, Ledger
+from stressmark.attacks.threats.ball import Ball
+from stressmark.core.packing import Packing
 from stressmark.core.seeds import stream
 from stressmark.models.prepared.engine import Engine
 from stressmark.tasks.classification.goal import Goal
-from stressmark.tasks.classification.objectives import Loss, Objective
 
 # An example on the very boundary stops working at another batch size, so it must clear it by this share of the scores.
 CLEAR_LEAD = 1e-4
 # The prepared copy may differ from the user's model by this share of the scores before it is distrusted.
 AGREEMENT = 1e-2
-RETURNS = 3
-# A hasty step that the judge refuses wastes what this many good ones save.
-MISS_COST = 2
-# Attempts that run in step with one another hold a few matrices of this many values.
-WAVE_VALUES = {"cpu": 2**20, "cuda": 2**26}
+
+Item = TypeVar("Item")
+Output = TypeVar("Output")
 
 
 class PreparedModelDiffersError(Exception):
@@ -37,162 +39,201 @@ class Search:
     """`ids` are the samples' rows in the data, from which their random draws come."""
 
     def __init__(
-        self, model: Engine, threat: Ball, goal: Goal, clean_scores: Tensor, *, ids: list[int], seed: int, lanes: Lanes
+        self,
+        model: Engine,
+        threat: Ball,
+        goal: Goal,
+        clean_scores: Tensor,
+        *,
+        ids: list[int],
+        seed: int,
+        lanes: Lanes,
+        access: Access | None = None,
+        keep: Keep = "first",
     ) -> None:
-        self.model, self.threat, self.goal, self.clean_scores = model, threat, goal, clean_scores
-        self.ids, self.seed = ids, seed
-        self.ledger = Ledger(threat.clean, clean_scores, goal)
-        self._attack, self._haste_pays = "", 0
-        self._open = torch.ones_like(self.ledger.met)
-        self._lanes = lanes if model.runs_in_parallel(threat.clean, threat.packing) else None
-        self._scale = clean_scores.nan_to_num(0.0, 0.0, 0.0).abs().amax(1)
-        self._enough = CLEAR_LEAD * self._scale
-        self._nearest, self._nearest_lead = threat.clean.clone(), torch.full_like(self._scale, -math.inf)
+        self.threat, self.goal, self.ids, self.seed, self.access = threat, goal, ids, seed, access or Access()
+        self.ledger = Ledger(threat.clean, clean_scores, goal, keep)
+        self.name, self.haste_pays = "", 0
+        # What a universal attack fitted on other samples.
+        self.fitted: Tensor | None = None
+        self._all_lanes, self._open = lanes, torch.ones_like(self.ledger.met)
+        self._use(model, clean_scores)
+
+    def _use(self, model: Engine, clean_scores: Tensor) -> None:
+        self._model, self._true_scores, self.clean_scores = model, clean_scores, self._disclosed(clean_scores)
+        self.lanes = self._all_lanes if model.runs_in_parallel(self.threat.clean, self.threat.packing) else None
+        self._scale = self.clean_scores.nan_to_num(0.0, 0.0, 0.0).abs().amax(1)
+        self._forget()
+
+    def _forget(self) -> None:
+        self.enough = CLEAR_LEAD * self._scale
+        self._nearest, self._nearest_lead = self.threat.clean.clone(), torch.full_like(self._scale, -math.inf)
+
+    @property
+    def model(self) -> Engine:
+        """The model itself, which only an attacker with gradients has. All others `ask`."""
+        if self.access.knowledge not in ("gradients", "transfer"):
+            raise PermissionError(f"An attack that knows only {self.access.knowledge} reached for the model.")
+        return self._model
+
+    @property
+    def judged_model(self) -> Engine:
+        """The user's own model, for the evaluation's records. It is not for attacks."""
+        return self._model.original
+
+    @property
+    def draws(self) -> int:
+        return self._model.draws
+
+    @property
+    def batch_size(self) -> int:
+        return self._model.batch_size
+
+    def progress(self, lead: Tensor) -> Tensor:
+        """Return the share of each sample's clean margin that is gone at this lead: 1 or more once it is broken."""
+        return (1 - lead / self.goal.lead(self._true_scores).clamp(max=-1e-30)).nan_to_num(0.0)
+
+    @property
+    def near_enough(self) -> float:
+        """The distance at which an attack that looks for small examples may stop."""
+        return 0.0 if self.ledger.keep == "smallest" else self.threat.eps
+
+    def through(self, model: Engine) -> "Search":
+        """Return this search, with its ledger, on a stand-in for the model that has other gradients."""
+        view, threat = copy.copy(self), self.threat
+        view._use(model, cautious_scores(model, threat.clean, threat.packing, self.goal.lead))
+        self.ledger.forward += model.draws
+        return view
+
+    def within(self, threat: Ball) -> "Search":
+        view = copy.copy(self)
+        view.threat = threat
+        return view
+
+    def afresh(self, threat: Ball, access: Access, keep: Keep) -> "Search":
+        """Return a search on the same samples with a new ledger, which knows only the errors so far."""
+        search = copy.copy(self)
+        search.threat, search.access, search.ledger = (
+            threat,
+            access,
+            Ledger(threat.clean, self._true_scores, self.goal, keep),
+        )
+        search.ledger.errors = list(self.ledger.errors)
+        search._forget()
+        return search
+
+    def on_surrogate(self, model: Engine) -> "Search":
+        scores = cautious_scores(model.original, self.threat.clean, self.threat.packing, self.goal.lead)
+        given = (model, self.threat, self.goal, scores)
+        search = Search(
+            *given, ids=self.ids, seed=self.seed, lanes=self._all_lanes, access=self.access, keep="strongest"
+        )
+        search.fitted = self.fitted
+        search.ledger.forward += model.draws
+        return search
+
+    def aside(self, threat: Ball | None = None, goal: Goal | None = None) -> "Search":
+        """Return a search for a self-check: on the user's own model, with a ledger of its own and no query limit."""
+        given = (self._model.original, threat or self.threat, goal or self.goal, self._true_scores)
+        access = Access(self.access.knowledge, None, self.access.deadline)
+        return Search(*given, ids=self.ids, seed=self.seed, lanes=self._all_lanes, access=access)
 
     def let(self, name: str, attack: Callable[["Search"], None], samples: Tensor) -> None:
         """Run an attack on those of `samples` that still stand."""
-        self._attack, self._open = name, torch.zeros_like(self._open).index_fill(0, samples, True)
-        if len(self.standing()):
-            attack(self)
-            self._conclude()
+        outer = self.name, self._open
+        self.name, self._open = name, torch.zeros_like(self._open).index_fill(0, samples, True)
+        try:
+            if len(self.standing()):
+                with contextlib.suppress(OutOfTimeError):
+                    attack(self)
+                self.conclude()
+        finally:
+            self.name, self._open = outer
 
     def standing(self) -> Tensor:
-        """Return the samples that are still to be broken."""
-        return torch.where(self._open & ~self.ledger.met)[0]
+        """Return the samples that are still to be worked on."""
+        return torch.where(self._open & ~self.ledger.settled)[0]
 
-    def random_points(self, samples: Tensor, *names: int | str) -> Tensor:
-        """Return a random start for each of `samples`. One that is listed again gets its stream's next draw."""
-        return self.threat.take(samples).random(self._streams(samples, *names))
+    def check_time(self) -> None:
+        """End the attack if the time is up. Its first step is always taken, or the figure would be clean accuracy."""
+        if self.access.late and (self.ledger.backward + self.ledger.queries).any():
+            raise OutOfTimeError
 
-    def shaken(self, samples: Tensor, points: Tensor, share: float, *names: int | str) -> Tensor:
-        """Return `points` with a random `share` of their values drawn anew."""
-        if share == 0:
-            return points
-        streams = self._streams(samples, "shake", *names)
-        redrawn = np.stack([generator.random(points.shape[1], dtype=np.float32) < share for generator in streams])
-        mixed = torch.where(torch.from_numpy(redrawn).to(points.device), self.random_points(samples, *names), points)
-        return self.threat.take(samples).project(mixed)
+    def spread(self, work: Callable[[Item], Output], items: Sequence[Item]) -> list[Output]:
+        return self.lanes.map(work, items) if self.lanes else [work(item) for item in items]
 
-    def climb(
-        self,
-        samples: Tensor,
-        loss: Loss,
-        rule: Rule,
-        *,
-        start: Tensor | None = None,
-        rivals: Tensor | None = None,
-        early_exit: bool = True,
-    ) -> Ascent:
-        """Make one attempt for each entry of `samples`, which is sorted and may list a sample several times."""
-        objective = Objective(self.goal.take(samples), loss, rivals)
-        start = self.threat.clean[samples] if start is None else start
-        ascent = self._ascend(samples, objective, start, rule, early_exit, hasty=self._haste_pays >= 0)
-        if len(again := torch.where(torch.isin(samples, self._judge_unscored(samples, ascent)))[0]):
-            ascent.put(again, self._ascend(samples[again], objective.take(again), start[again], rule, early_exit))
-        for _ in range(RETURNS):
-            refused = self._judge_breaks(samples, ascent)
-            again = torch.where(torch.isin(samples, refused))[0]
-            if not len(again) or not early_exit:
-                break
-            ascent.put(again, self._ascend(samples[again], objective.take(again), start[again], rule, early_exit))
-        else:
-            self._judge_breaks(samples, ascent)
-        return ascent
-
-    def propose(self, samples: Tensor, points: Tensor) -> Verdict:
-        """Have the judge decide on one point for each of `samples`."""
-        verdict = judge(self.model, self.goal.take(samples), self.threat.take(samples), points)
-        self.ledger.enter(samples, points, verdict, self._attack)
-        return verdict
-
-    def _conclude(self) -> None:
-        """Have the judge look at each survivor's nearest miss too, which also checks the prepared copy."""
-        samples = self.standing()
-        samples = samples[self._nearest_lead[samples] > self.ledger.lead[samples]]
-        if len(samples):
-            self._compare(samples, self._nearest_lead[samples], self.propose(samples, self._nearest[samples]))
-        self._nearest_lead[samples] = -math.inf
-
-    def _streams(self, samples: Tensor, *names: int | str) -> list[np.random.Generator]:
+    def streams(self, samples: Tensor, *names: int | str) -> list[np.random.Generator]:
+        """Return each sample's generator. One that is listed again gets the same object, and so its next draws."""
         streams = {sample: stream(self.seed, *names, self.ids[sample]) for sample in set(samples.tolist())}
         return [streams[sample] for sample in samples.tolist()]
 
-    def _ascend(
-        self, samples: Tensor, objective: Objective, start: Tensor, rule: Rule, early_exit: bool, *, hasty: bool = False
-    ) -> Ascent:
-        def run(wave: slice) -> Ascent:
-            owners, stop = samples[wave], self._lanes.stop if self._lanes else None
-            enough = self._enough[owners] if early_exit else None
-            given = (self.model, objective.take(wave), self.threat.take(owners), start[wave], rule)
-            return ascend(*given, owners=owners, enough=enough, hasty=hasty, stop=stop)
+    def by_lot(self, samples: Tensor, count: int) -> Tensor:
+        lots = torch.tensor([generator.random() for generator in self.streams(samples, "audit")])
+        return samples[lots.argsort()[:count].to(samples.device)].sort().values
 
-        ascent = Ascent.join(self._spread(run, self._waves(len(samples))))
-        self.ledger.forward.index_add_(0, samples, ascent.forward)
-        self.ledger.backward.index_add_(0, samples, ascent.backward)
-        self.ledger.guided[samples[ascent.guided]] = True
-        self.ledger.spoiled[samples[ascent.spoiled]] = True
-        return ascent
+    def random_points(self, samples: Tensor, *names: int | str, on_edge: bool = False) -> Tensor:
+        return self.threat.take(samples).random(self.streams(samples, *names), on_edge=on_edge)
 
-    def _waves(self, count: int) -> list[slice]:
-        lanes = self._lanes.count if self._lanes else 1
-        clean, batch = self.threat.clean, self.model.batch_size
-        largest = max(WAVE_VALUES.get(clean.device.type, 2**20) // clean.shape[1] // batch, 2) * batch
-        size = math.ceil(count / (lanes * math.ceil(count / largest / lanes)))
-        return [slice(first, first + size) for first in range(0, count, size)]
+    def questions_left(self, samples: Tensor, most: int) -> Tensor:
+        """Return how often each sample may still be asked about, up to `most`. Each draw of a random model counts."""
+        if self.access.queries is None:
+            return torch.full_like(samples, most)
+        return ((self.access.queries - self.ledger.queries[samples]) // self.draws).clamp(max=most)
 
-    def _spread(self, run: Callable[[slice], Ascent], waves: list[slice]) -> list[Ascent]:
-        return self._lanes.map(run, waves) if self._lanes else [run(wave) for wave in waves]
+    def ask(self, samples: Tensor, points: Tensor) -> Tensor:
+        """Return the scores at `points`, or with knowledge of labels only, a 1 for the predicted class."""
+        asked = torch.bincount(samples, minlength=len(self.ids)) * self.draws
+        distinct = torch.where(asked)[0]
+        if self.access.queries is not None and (self.ledger.queries + asked > self.access.queries).any():
+            raise OutOfQueriesError(f"it asked for more than the budget of {self.access.queries} queries a sample")
+        if self.lanes and self.lanes.stop.is_set():
+            raise InterruptedError
+        # By index, since another lane may be counting for other samples.
+        self.ledger.queries[distinct] += asked[distinct]
+        self.ledger.forward[distinct] += asked[distinct]
+        packing, lead = self.threat.packing.take(samples), self.goal.take(samples).lead
+        return self._disclosed(cautious_scores(self._model, points, packing, lead))
 
-    def _judge_unscored(self, samples: Tensor, ascent: Ascent) -> Tensor:
-        """Judge the steps that looked sure to succeed, and return the samples on which they did not clearly do so."""
-        attempts = best_of_each(samples, ascent.unscored.float())
-        attempts = attempts[ascent.unscored[attempts]]
-        owners, points = samples[attempts], ascent.point[attempts]
-        if not len(owners):
-            return owners
-        goal = self.goal.take(owners)
-        verdict = judge(self.model, goal, self.threat.take(owners), points)
-        clear = verdict.success & (goal.lead(verdict.scores) > self._enough[owners])
-        self.ledger.enter(owners[clear], points[clear], verdict.take(clear), self._attack)
-        self.ledger.forward[owners[~clear]] += 1
-        ascent.scores[attempts] = verdict.scores
-        self._haste_pays += int(clear.sum()) - MISS_COST * int((~clear).sum())
-        return owners[~clear]
+    def answer(self, points: Tensor, packing: Packing) -> Tensor:
+        """Answer a user's attack, which counts its own queries: once, and with a gradient only if it may have one."""
+        if self.access.knowledge in ("gradients", "transfer"):
+            return self._model.original.forward(points, packing)
+        return self._disclosed(self._model.original.scores(points.detach(), packing))
 
-    def _judge_breaks(self, samples: Tensor, ascent: Ascent) -> Tensor:
-        """Judge each sample's best attempt if it looks broken, and return the samples that the judge refused."""
-        attempts = best_of_each(samples, ascent.lead)
-        attempts = attempts[~self.ledger.met[samples[attempts]]]
-        owners, lead = samples[attempts], ascent.lead[attempts]
-        nearer, through = lead > self._nearest_lead[owners], lead > self._enough[owners]
-        self._nearest[owners[nearer]], self._nearest_lead[owners[nearer]] = ascent.point[attempts[nearer]], lead[nearer]
-        owners, lead = owners[through], lead[through]
-        if not len(owners):
-            return owners
-        verdict = self.propose(owners, ascent.point[attempts[through]])
-        self._compare(owners, lead, verdict)
-        refused = ~verdict.success
-        self._enough[owners[refused]] = 4 * lead[refused]
-        return owners[refused]
+    def verdict_on(self, samples: Tensor, points: Tensor) -> Verdict:
+        self.ledger.forward[samples] += self.draws
+        return judge(self._model, self.goal.take(samples), self.threat.take(samples), points)
+
+    def propose(self, samples: Tensor, points: Tensor, lead: Tensor | None = None) -> Verdict:
+        """Have the judge decide on one point for each of `samples`. `lead` is what the attack saw there."""
+        verdict = self.verdict_on(samples, points)
+        self.ledger.enter(samples, points, verdict, self.name)
+        if lead is not None:
+            self._compare(samples, lead, verdict)
+        return verdict
+
+    def note_misses(self, samples: Tensor, points: Tensor, lead: Tensor) -> None:
+        nearer = lead > self._nearest_lead[samples]
+        self._nearest[samples[nearer]], self._nearest_lead[samples[nearer]] = points[nearer], lead[nearer]
+
+    def conclude(self) -> None:
+        """Have the judge look at each survivor's nearest miss too, which also checks the prepared copy."""
+        samples = self.standing()
+        comparable = self._model.stand_in is None and self.access.knowledge != "labels"
+        samples = samples[self._nearest_lead[samples] > (self.ledger.lead[samples] if comparable else -math.inf)]
+        if len(samples):
+            self.propose(samples, self._nearest[samples], self._nearest_lead[samples])
+        self._nearest_lead[samples] = -math.inf
+
+    def _disclosed(self, scores: Tensor) -> Tensor:
+        if self.access.knowledge != "labels":
+            return scores
+        return functional.one_hot(scores.argmax(1), scores.shape[1]).to(scores)
 
     def _compare(self, samples: Tensor, lead: Tensor, verdict: Verdict) -> None:
-        if self.model.preparation.program is None:
+        if self._model.preparation.program is None or self.draws > 1 or self.access.knowledge == "labels":
             return
         scale = torch.maximum(self._scale[samples], verdict.scores.nan_to_num(0.0, 0.0, 0.0).abs().amax(1))
         differs = (self.goal.take(samples).lead(verdict.scores) - lead).abs() > AGREEMENT * scale
         if (differs & verdict.valid).any():
             raise PreparedModelDiffersError
-
-
-def best_of_each(owners: Tensor, values: Tensor) -> Tensor:
-    """Return, for each distinct owner in ascending order, the position of its highest value."""
-    return torch.where(rank_within(owners, values) == 0)[0]
-
-
-def rank_within(owners: Tensor, values: Tensor) -> Tensor:
-    """Return each value's rank, 0 for the highest, among those of its owner. `owners` is sorted."""
-    order = values.argsort(descending=True, stable=True)
-    order = order[owners[order].argsort(stable=True)]
-    ranks = torch.empty_like(order)
-    ranks[order] = torch.arange(len(order), device=order.device) - torch.searchsorted(owners, owners)
-    return ranks

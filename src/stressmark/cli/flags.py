@@ -17,7 +17,7 @@ Weights = Annotated[Text, Option(metavar="FILE", help="Weights for the model: .s
 Mean = Annotated[Text, Option(metavar="A,B,C", help="Subtracted from each channel, inside the model.")]
 Std = Annotated[Text, Option(metavar="A,B,C", help="Divides each channel, inside the model.")]
 ClassNames = Annotated[Text, Option(metavar="FILE", help="The model's classes in order, one on each line.")]
-Outputs = Annotated[Text, Option(metavar="KIND", help="logits or probabilities. By default it is found out.")]
+Outputs = Annotated[Text, Option(metavar="KIND", help="logits, probabilities or labels. By default it is found out.")]
 OutputKey = Annotated[Text, Option(metavar="KEY", help="The entry of the model's output that holds the scores.")]
 TrustPickle = Annotated[bool, Option("--trust-pickle", help="Allow model files that run code when they are read.")]
 
@@ -27,10 +27,20 @@ Data = Annotated[
 ]
 Labels = Annotated[Text, Option(metavar="FILE", help="The labels, where they are not found beside the inputs.")]
 Limit = Annotated[Whole, Option(metavar="N", help="Evaluate N samples, drawn at random by the seed.")]
-Range = Annotated[Text, Option(metavar="LO,HI", help="The range of valid inputs.  [default: 0,1]")]
+Range = Annotated[Text, Option(metavar="LO,HI", help="Valid inputs, or LO,HI;LO,HI for each feature.  [default: 0,1]")]
 Layout = Annotated[Text, Option(metavar="ORDER", help="nchw or nhwc, where an array's shape leaves it open.")]
 Split = Annotated[Text, Option(metavar="PART", help="test or train, for a set that has both.  [default: test]")]
 DataDir = Annotated[Text, Option(metavar="DIR", help="Where a named set is found, or downloaded to.")]
+
+Eps = Annotated[Text, Option(metavar="BUDGET,...", help="The largest change in the input's units, such as 8/255.")]
+Norm = Annotated[Text, Option(metavar="linf|l2|l1|l0", help="How a change is measured.  [default: linf]")]
+Attack = Annotated[Text, Option(metavar="NAME,...", help="See `stressmark list attacks`.  [default: auto]")]
+Knowledge = Annotated[
+    Text, Option(metavar="LEVEL", help="gradients, scores, labels or transfer.  [default: the most there is]")
+]
+Queries = Annotated[Whole, Option(metavar="N", help="Queries for each sample.  [default: 5000 for scores or labels]")]
+Defense = Annotated[Text, Option(metavar="NAME,...", help="Such as jpeg:75, bit-depth:4+noise or file.py:function.")]
+Evaluation = Annotated[Text, Option(metavar="NAME", help="An evaluation's name, or an entry's position from 1.")]
 
 Out = Annotated[Text, Option(metavar="DIR", help="The run folder. Using it again resumes.  [default: under runs/]")]
 Require = Annotated[
@@ -44,5 +54,6 @@ Device = Annotated[Text, Option(metavar="NAME", help="cpu, cuda or cuda:N.  [def
 Threads = Annotated[Whole, Option(metavar="N", help="CPU threads in each worker.  [default: the cores, shared out]")]
 BatchSize = Annotated[Whole, Option(metavar="N", help="Samples in each call of the model.  [default: chosen]")]
 Workers = Annotated[Whole, Option(metavar="N", help="Processes that work side by side.  [default: 1]")]
+TimeBudget = Annotated[Text, Option(metavar="TIME", help="Such as 5m. Gives the figures so far, marked as partial.")]
 Json = Annotated[bool, Option("--json", help="Print results.json in place of the table.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print no progress and no table.")]

@@ -40,13 +40,26 @@ def attack(
     context: typer.Context,
     model: flags.Model,
     data: flags.Data,
-    eps: Annotated[str, Option(metavar="BUDGET", help="The largest change, in the input's units, such as 8/255.")],
-    norm: Annotated[Text, Option(metavar="linf|l2", help="How a change is measured.  [default: linf]")] = None,
-    attack: Annotated[Text, Option(metavar="NAME,...", help="See `stressmark list attacks`.  [default: auto]")] = None,
+    eps: flags.Eps = None,
+    norm: flags.Norm = None,
+    attack: flags.Attack = None,
     steps: Annotated[Whole, Option(metavar="N", help="Gradient steps in each run of the attack.")] = None,
     step_size: Annotated[Text, Option(metavar="SIZE", help="For bim and pgd.  [default: from eps]")] = None,
     restarts: Annotated[Whole, Option(metavar="N", help="Runs from new random starts.")] = None,
     target: Annotated[Text, Option(metavar="CLASS", help="Aim at this class, by number or name.")] = None,
+    curve: Annotated[bool, Option("--curve", help="Find each sample's smallest example, for every budget.")] = False,
+    knowledge: flags.Knowledge = None,
+    queries: flags.Queries = None,
+    surrogate: Annotated[Text, Option(metavar="SOURCE", help="Attack this model, and transfer the examples.")] = None,
+    surrogate_weights: Annotated[Text, Option(metavar="FILE", help="The surrogate's weights.")] = None,
+    surrogate_mean: Annotated[Text, Option(metavar="A,B,C", help="The surrogate's mean.")] = None,
+    surrogate_std: Annotated[Text, Option(metavar="A,B,C", help="The surrogate's standard deviation.")] = None,
+    defense: flags.Defense = None,
+    draws: Annotated[Whole, Option(metavar="N", help="Draws of a random model in each step.  [default: 10]")] = None,
+    quantize: Annotated[bool, Option("--quantize", help="Allow only examples that 8 bits can hold.")] = False,
+    frozen: Annotated[Text, Option(metavar="I,J,...", help="Features of a vector that must not change.")] = None,
+    certify: Annotated[Text, Option(metavar="SIGMA", help="Certify the model smoothed with this much noise.")] = None,
+    certify_draws: Annotated[Whole, Option(metavar="N", help="Noisy copies of each sample.  [default: 1000]")] = None,
     weights: flags.Weights = None,
     mean: flags.Mean = None,
     std: flags.Std = None,
@@ -68,6 +81,7 @@ def attack(
     threads: flags.Threads = None,
     batch_size: flags.BatchSize = None,
     workers: flags.Workers = None,
+    time_budget: flags.TimeBudget = None,
     json: flags.Json = False,
     quiet: flags.Quiet = False,
 ) -> None:
@@ -90,6 +104,7 @@ def run(
     threads: flags.Threads = None,
     batch_size: flags.BatchSize = None,
     workers: flags.Workers = None,
+    time_budget: flags.TimeBudget = None,
     trust_pickle: flags.TrustPickle = False,
     json: flags.Json = False,
     quiet: flags.Quiet = False,
@@ -126,12 +141,33 @@ def check(plan: flags.PlanFile) -> None:
 def export(
     run: flags.RunFolder,
     to: Annotated[str, Option(metavar="FILE", help="An .npz file, or a folder.")],
-    evaluation: Annotated[Text, Option(metavar="NAME", help="A name, or a position from 1.  [default: 1]")] = None,
+    evaluation: flags.Evaluation = None,
+    format: Annotated[Text, Option(metavar="npz|npy|png", help="[default: from the name of --to]")] = None,
 ) -> None:
     """Write a run's examples, with the clean input where none was found."""
-    print(stressmark.export(run, to, evaluation=evaluation))
+    print(stressmark.export(run, to, evaluation=evaluation, format=format))
     if evaluation is None and len(entries := stressmark.Run(run).evaluations) > 1:
-        print(f"note: this is the first of {len(entries)} evaluations. Choose with --evaluation.", file=sys.stderr)
+        print(f"note: this is the first of {len(entries)} entries. Choose with --evaluation.", file=sys.stderr)
+
+
+@app.command()
+def verify(
+    context: typer.Context,
+    run: flags.RunFolder,
+    model: Annotated[Text, Option(metavar="SOURCE", help="Your copy of the model. Without it, you are asked.")] = None,
+    weights: Annotated[Text, Option(metavar="FILE", help="[default: the file that the run names]")] = None,
+    defense: Annotated[Text, Option(metavar="SOURCE", help="Your copy of a defence that is not built in.")] = None,
+    data: Annotated[Text, Option(metavar="SOURCE", help="Also compare the stored samples with this data.")] = None,
+    evaluation: flags.Evaluation = None,
+    yes: Annotated[bool, Option("--yes", "-y", help="Run the code that the run names, without asking.")] = False,
+    device: flags.Device = None,
+    trust_pickle: flags.TrustPickle = False,
+    json: Annotated[bool, Option("--json", help="Print the outcome as JSON.")] = False,
+) -> None:
+    """Check a run's figures, examples and model, without attacking. Exits with 1 if any was altered."""
+    from stressmark.cli.verifying import verify_flags
+
+    raise typer.Exit(verify_flags(context.params))
 
 
 @app.command()
@@ -144,9 +180,9 @@ def report(
 
 @app.command("list")
 def list_parts(
-    kind: Annotated[Text, Argument(metavar="[KIND]", help="evaluations, attacks, models, readers or datasets.")] = None,
+    kind: Annotated[Text, Argument(metavar="[KIND]", help="attacks, defenses, models, readers, datasets...")] = None,
 ) -> None:
-    """List the evaluations, attacks, built-in models, readers and named data sets."""
+    """List the evaluations, attacks, defences, built-in models, readers and named data sets."""
     for title, parts in stressmark.list_parts(kind).items():
         print(title, *(f"  {name:<12} {summary}" for name, summary in parts.items()), sep="\n")
 

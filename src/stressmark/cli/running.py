@@ -28,19 +28,27 @@ def run_file(flags: dict[str, Any]) -> int:
 
 
 def _settings(flags: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in flags.items() if key not in NOT_IN_THE_PLAN and value not in ((), [])}
+    return {
+        key: value
+        for key, value in flags.items()
+        if key not in NOT_IN_THE_PLAN and value not in ((), []) and value is not False
+    }
 
 
 def _run(plan: Plan, stem: str, flags: dict[str, Any]) -> int:
     if plan.out is None:
         # Named after the plan, so that the same command resumes and another one overwrites nothing.
-        plan = plan.model_copy(update={"out": Path("runs", f"{slug(stem)}-{digest(plan_yaml(plan))[:8]}").absolute()})
+        name = digest(plan_yaml(plan.model_copy(update={"time_budget": None})))
+        plan = plan.model_copy(update={"out": Path("runs", f"{slug(stem)}-{name[:8]}").absolute()})
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         # What a model prints must not end up in the results on standard output.
         with redirect_stdout(sys.stderr):
             finished = execute(plan, quiet=flags["quiet"], trust_pickle=flags["trust_pickle"])
     except KeyboardInterrupt:
-        print(f"Interrupted. Finished work is kept in {plan.out}: run the same command to go on.", file=sys.stderr)
+        stale = " Its results.json is still the earlier run's." if Path(str(plan.out), "results.json").exists() else ""
+        print(
+            f"Interrupted. Finished work is kept in {plan.out}: run the same command to go on.{stale}", file=sys.stderr
+        )
         return INTERRUPTED
     return show(finished, as_json=flags["json"], quiet=flags["quiet"])

@@ -14,6 +14,7 @@ from stressmark.store.folder import results_json
 
 COLOURS = {
     "done": "green",
+    "partial": "yellow",
     "inconclusive": "yellow",
     "failed": "red",
     "note": "cyan",
@@ -28,12 +29,12 @@ def show(run: Run, *, as_json: bool, quiet: bool) -> int:
     if as_json:
         print(results_json(run.results), end="")
     elif not quiet:
-        for entry in run.evaluations:
-            _print_entry(results, entry)
-    for entry in run.evaluations:
-        for finding in entry.findings:
+        for entries in run.results.groups():
+            _print_entries(results, entries)
+    for entries in run.results.groups():
+        for finding in wording.merged_findings(entries):
             if finding.level != "note" or not quiet:
-                _say(problems, finding.level, f"{entry.name}: {finding.message}", COLOURS[finding.level])
+                _say(problems, finding.level, f"{entries[0].name}: {finding.message}", COLOURS[finding.level])
     for check in run.requirements:
         if not check.met or not quiet:
             _say(problems, "met" if check.met else "not met", wording.check(check), "green" if check.met else "red")
@@ -42,20 +43,56 @@ def show(run: Run, *, as_json: bool, quiet: bool) -> int:
     return run.exit_code
 
 
-def _print_entry(console: Console, entry: Entry) -> None:
-    title = Text.assemble(
-        "\n", (wording.printable(entry.name), "bold"), f"  {wording.printable(wording.budget(entry))}  "
-    )
-    console.print(title.append(entry.status, COLOURS[entry.status]), soft_wrap=True)
-    table = Table("figure", "value", "95% interval", "n", box=box.SIMPLE_HEAD, caption_justify="left")
-    for column in table.columns[1:]:
-        column.justify = "right"
-    for name, metric in entry.metrics.items():
-        if metric.value is not None and wording.is_rate(name):
-            table.add_row(name, wording.value(name, metric), wording.interval(name, metric), f"{metric.n:,}")
+def _print_entries(console: Console, entries: list[Entry]) -> None:
+    first = entries[0]
+    title = Text.assemble("\n", (wording.printable(first.name), "bold"))
+    if len(entries) == 1:
+        title.append(f"  {wording.printable(wording.variant(first))}  ").append(_state(first))
+    console.print(title, soft_wrap=True)
+    table = _figures(first) if len(entries) == 1 else _variants(entries)
     if table.rows:
         console.print(table)
-    console.print(f"  {wording.cost(entry)}\n", soft_wrap=True)
+    for line in (*wording.defense_times(entries), wording.cost(entries)):
+        console.print(Text(f"  {wording.printable(line)}"), soft_wrap=True)
+    console.print()
+
+
+def _figures(entry: Entry) -> Table:
+    table = _table("figure", "value", "95% interval", "n")
+    for name, metric in entry.metrics.items():
+        if metric.value is not None and name in wording.MEANINGS:
+            table.add_row(name, wording.value(name, metric), wording.interval(name, metric), f"{metric.n:,}")
+    return table
+
+
+def _variants(entries: list[Entry]) -> Table:
+    name = next(filter(None, map(wording.headline, entries)), "robust_accuracy")
+    names = [one for one in ("certified_accuracy",) if one in entries[0].metrics]
+    table = _table(
+        f"n = {entries[0].samples:,}",
+        "clean",
+        name.partition("_")[0],
+        "95% interval",
+        *(one.partition("_")[0] for one in names),
+        "status",
+    )
+    for entry in entries:
+        clean, figure, *others = (wording.figure(entry, one) for one in ("clean_accuracy", name, *names))
+        interval = wording.interval(name, entry.metrics[name]) if figure else ""
+        table.add_row(Text(wording.printable(wording.variant(entry))), clean, figure, interval, *others, _state(entry))
+    return table
+
+
+def _table(*titles: str) -> Table:
+    table = Table(*titles, box=box.SIMPLE_HEAD, collapse_padding=True)
+    table.columns[0].overflow = "fold"
+    for column in table.columns[1:]:
+        column.justify, column.no_wrap = "right", True
+    return table
+
+
+def _state(entry: Entry) -> Text:
+    return Text(wording.state(entry), COLOURS[wording.state(entry)])
 
 
 def _say(console: Console, label: str, message: str, style: str) -> None:

@@ -13,8 +13,11 @@ def undefined(reason: str, *, better: Better, n: int = 0) -> Metric:
     return Metric(value=None, n=n, better=better, reason=reason)
 
 
-def rate(hits: int, n: int, *, better: Better, bound: Bound = "neither", if_empty: str = "no samples") -> Metric:
-    """Return `hits` of `n` with the exact (Clopper-Pearson) interval."""
+def rate(hits: float, n: int, *, better: Better, bound: Bound = "neither", if_empty: str = "no samples") -> Metric:
+    """Return `hits` of `n` with the exact (Clopper-Pearson) interval.
+
+    A sample may count in part, as a random model's does. Shares vary less than hits, so the interval is then cautious.
+    """
     if not 0 <= hits <= n:
         raise ValueError(f"{hits} of {n} is not a rate")
     if n == 0:
@@ -24,15 +27,23 @@ def rate(hits: int, n: int, *, better: Better, bound: Bound = "neither", if_empt
     return Metric(value=hits / n, low=low, high=high, n=n, interval="clopper-pearson", better=better, bound=bound)
 
 
-def median(values: ArrayLike, *, better: Better, if_empty: str = "no samples") -> Metric:
+def median(values: ArrayLike, *, better: Better, bound: Bound = "neither", if_empty: str = "no samples") -> Metric:
     """Return the median, with the interval between two order statistics, which assumes no distribution."""
     ordered = np.sort(np.asarray(values, dtype=np.float64))
     n = len(ordered)
     if n == 0:
         return undefined(if_empty, better=better)
     value = float(np.median(ordered))
+    if not np.isfinite(value):
+        return undefined("it is infinite for half of the samples or more", better=better, n=n)
     rank = int(np.count_nonzero(special.bdtr(np.arange(n), n, 0.5) <= TAIL))
-    if rank == 0:
-        return Metric(value=value, n=n, better=better, reason="an interval needs at least 6 values")
+    if rank == 0 or not np.isfinite(ordered[[rank - 1, n - rank]]).all():
+        return Metric(
+            value=value,
+            n=n,
+            better=better,
+            bound=bound,
+            reason="an interval needs at least 6 values" if rank == 0 else "its interval has no end",
+        )
     low, high = float(ordered[rank - 1]), float(ordered[n - rank])
-    return Metric(value=value, low=low, high=high, n=n, interval="order-statistics", better=better)
+    return Metric(value=value, low=low, high=high, n=n, interval="order-statistics", better=better, bound=bound)

@@ -60,15 +60,22 @@ def _is_built_in(part: object) -> bool:
     return getattr(part, "__module__", "").startswith("stressmark.")
 
 
-ATTACKS = Registry("attack", ("stressmark.attacks.auto", "stressmark.attacks.named"))
+ATTACKS = Registry(
+    "attack",
+    tuple(
+        f"stressmark.attacks.{name}"
+        for name in ("auto", "named", "nearest", "minimal", "black_box", "universal", "protocol")
+    ),
+)
+DEFENSES = Registry("defense", ("stressmark.transforms.stages",))
 EVALUATIONS = Registry("evaluation", ("stressmark.evaluations.evasion.evaluation",))
 MODELS = Registry("model", ("stressmark.models.zoo",))
 READERS = Registry("reader", ("stressmark.data.readers",))
-REGISTRIES = {registry.kind: registry for registry in (EVALUATIONS, ATTACKS, MODELS, READERS)}
+REGISTRIES = {registry.kind: registry for registry in (EVALUATIONS, ATTACKS, DEFENSES, MODELS, READERS)}
 
 
 def register(kind: str, name: str) -> Callable[[Part], Part]:
-    """Return a decorator that makes an attack, model, reader or evaluation available under `name`."""
+    """Return a decorator that makes an attack, defense, model, reader or evaluation available under `name`."""
     if kind not in REGISTRIES:
         raise InputError(f'Nothing of the kind "{kind}" can be registered. {suggest(kind, REGISTRIES)}')
     REGISTRIES[kind].load_built_in()

@@ -1,11 +1,15 @@
 """The contents of `results.json`, format 1."""
 
+import itertools
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
 FORMAT = 1
 
+LEVELS = ("error", "warning", "note")
+
+Level = Literal["note", "warning", "error"]
 Status = Literal["done", "inconclusive", "failed"]
 Better = Literal["higher", "lower", "neither"]
 Bound = Literal["upper", "lower", "neither"]
@@ -31,7 +35,7 @@ class Metric(Record, frozen=True):
 class Finding(Record, frozen=True):
     """Something that the reader of a figure should know, with what to do about it."""
 
-    level: Literal["note", "warning", "error"]
+    level: Level
     code: str
     message: str
 
@@ -52,11 +56,16 @@ class Cost(Record, frozen=True):
 
 
 class Entry(Record, frozen=True):
-    """One variant of one evaluation. `table` and `examples` are paths inside the run folder."""
+    """One variant of one evaluation. `group` is that evaluation's place in the plan, from 1.
+
+    A `baseline` was added for comparison. `table` and `examples` are paths in the run folder, with digests in `files`.
+    """
 
     name: str
     kind: str
     variant: dict[str, Any]
+    group: int = 1
+    baseline: bool = False
     status: Status
     partial: bool = False
     reused: bool = False
@@ -72,6 +81,7 @@ class Entry(Record, frozen=True):
     meters: dict[str, list[Any]] = {}
     table: str | None = None
     examples: list[str] = []
+    files: dict[str, str] = {}
 
 
 class Check(Record, frozen=True):
@@ -86,12 +96,17 @@ class Check(Record, frozen=True):
 
 
 class Results(Record, frozen=True):
-    """All that a run found."""
+    """All that a run found. `seal` is a checksum of the rest. It shows an edit, and is no signature."""
 
     format: int = FORMAT
     provenance: dict[str, Any]
     evaluations: list[Entry]
     requirements: list[Check] = []
+    seal: str | None = None
+
+    def groups(self) -> list[list[Entry]]:
+        """Return the entries of each evaluation."""
+        return [list(entries) for _, entries in itertools.groupby(self.evaluations, lambda entry: entry.group)]
 
     @property
     def exit_code(self) -> int:

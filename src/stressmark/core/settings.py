@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +10,11 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, Validati
 from pydantic_core import PydanticCustomError
 
 from stressmark.core.errors import suggest
+
+_SECONDS = dict.fromkeys(("", "s", "sec", "second", "seconds"), 1) | dict.fromkeys(
+    ("m", "min", "minute", "minutes"), 60
+)
+_SECONDS |= dict.fromkeys(("h", "hour", "hours"), 3600)
 
 
 class Settings(BaseModel, frozen=True, extra="forbid"):
@@ -82,6 +88,29 @@ def _parse_numbers(value: Any) -> Any:
     return [value] if isinstance(value, numbers.Real) else value
 
 
+def as_items(value: Any) -> list[Any]:
+    """Return a list, text with commas, an array or a single value as a list."""
+    if isinstance(value, str):
+        return [item for item in value.strip("[]() ").split(",") if item.strip()]
+    if hasattr(value, "reshape"):
+        return list(value.reshape(-1).tolist())
+    return [] if value is None else list(value) if isinstance(value, list | tuple | range) else [value]
+
+
+def parse_duration(value: object) -> float:
+    """Read seconds, also from text such as "90s", "5m" or "1h30m"."""
+    text = "".join(str(value).lower().split())
+    parts = re.findall(r"(\d*\.?\d+)([a-z]*)", text)
+    if (
+        isinstance(value, bool)
+        or not parts
+        or "".join(map("".join, parts)) != text
+        or any(unit not in _SECONDS for _, unit in parts)
+    ):
+        raise ValueError(f"{value!r} is not a time. Write it like 90s, 5m or 1h30m")
+    return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+
+
 def _refuse_booleans(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError(f"{str(value).lower()} is not a whole number")
@@ -101,6 +130,7 @@ def resolve_path(path: str | Path, info: ValidationInfo) -> Path:
 
 Number = Annotated[float, BeforeValidator(parse_number)]
 Numbers = Annotated[tuple[Number, ...], BeforeValidator(_parse_numbers)]
+Duration = Annotated[float, BeforeValidator(parse_duration), Field(gt=0)]
 Whole = Annotated[int, Field(ge=0), BeforeValidator(_refuse_booleans)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_refuse_booleans)]
 PlanPath = Annotated[Path, AfterValidator(resolve_path)]

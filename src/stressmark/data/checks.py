@@ -12,7 +12,7 @@ import numpy as np
 from stressmark.core.errors import InputError
 from stressmark.core.results import Finding
 from stressmark.data.layouts import inner_shape
-from stressmark.data.samples import VARIES, is_eight_bit_image
+from stressmark.data.samples import VARIES, Samples, is_eight_bit_image
 from stressmark.data.source import Inputs, Inspection, Layout, Shape, note, warning
 
 UNIT_RANGE = (0.0, 1.0)
@@ -61,6 +61,23 @@ def survey(inputs: Inputs, rows: Sequence[int], layout: Layout | None, declared:
     found.findings += _range_findings(lowest[0], highest[0], declared or UNIT_RANGE)
     found.findings += [note("images_converted", f"{n} images {remark}.") for remark, n in remarks.items() if remark]
     return found
+
+
+def check_feature_ranges(samples: Samples, rows: Sequence[int], ranges: Sequence[tuple[float, float]]) -> None:
+    low, high = np.array(ranges).T
+    slack = _ROUND_OFF * np.maximum(np.abs(low), np.abs(high))
+    for row in rows:
+        values = samples.read([row])[0].numpy()
+        if values.shape != low.shape:
+            raise InputError(
+                f"there are {len(ranges)} ranges, but the samples have the shape {values.shape}. "
+                "Give one range, or one for each feature of a vector."
+            )
+        for at in np.flatnonzero((values < low - slack) | (values > high + slack)):
+            raise InputError(
+                f"feature {at} of sample {samples.sample_id(row)} is {values[at]:.7g}, outside its range "
+                f"{low[at]:g} to {high[at]:g}. Widen that range."
+            )
 
 
 def _divisor(seen: Inspection, declared: tuple[float, float] | None) -> int:

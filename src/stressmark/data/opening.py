@@ -12,7 +12,7 @@ from stressmark.core.classes import ClassNames
 from stressmark.core.errors import InputError
 from stressmark.core.hashing import digest
 from stressmark.core.seeds import seeded_globals, stream
-from stressmark.data.checks import UNIT_RANGE, survey
+from stressmark.data.checks import UNIT_RANGE, check_feature_ranges, survey
 from stressmark.data.dispatch import find_source
 from stressmark.data.labels import resolve_labels
 from stressmark.data.layouts import find_layout
@@ -54,7 +54,7 @@ def _select(source: Source, spec: DataSpec, seed: int, class_names: ClassNames |
     labelled_rows: Sequence[int] = range(size)
     ids = labels.ids[rows] if labels else None
 
-    declared = (spec.range[0], spec.range[1]) if spec.range else None
+    declared = spec.bounds
     layout = find_layout(inputs, spec.layout)
     found = survey(inputs, row_list, layout, declared)
     if labels is None and any(label is not None for label in found.labels):
@@ -71,8 +71,11 @@ def _select(source: Source, spec: DataSpec, seed: int, class_names: ClassNames |
         span = LabelSpan(int(labels.ids.min()), int(labels.ids.max()), inputs.sample_id(highest_row))
     low, high = declared or UNIT_RANGE
     expected = dict(zip(row_list, found.digests, strict=True)) if inputs.runs_user_code else {}
+    samples = CheckedSamples(inputs, layout, (low, high), expected)
+    if spec.ranges:
+        check_feature_ranges(samples, row_list, spec.ranges)
     return Selection(
-        samples=CheckedSamples(inputs, layout, (low, high), expected),
+        samples=samples,
         rows=rows,
         labels=ids,
         shapes=found.shapes,
@@ -84,6 +87,7 @@ def _select(source: Source, spec: DataSpec, seed: int, class_names: ClassNames |
         findings=findings,
         label_span=span,
         ordered_by=labels.ordered_by if labels else None,
+        ranges=spec.ranges,
     )
 
 

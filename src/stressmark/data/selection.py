@@ -37,6 +37,7 @@ class Selection:
     findings: list[Finding]
     label_span: LabelSpan | None = None
     ordered_by: Path | None = None
+    ranges: tuple[tuple[float, float], ...] | None = None
 
     def check_classes(self, count: int) -> None:
         """Refuse labels that do not fit a model with `count` classes."""

@@ -6,9 +6,33 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from stressmark.core.references import is_reference, resolve_reference
-from stressmark.core.settings import Count, Numbers, PlanPath, Settings, fold_case, resolve_path
+from stressmark.core.settings import Count, PlanPath, Settings, as_items, fold_case, parse_number, resolve_path
 
 NAMED_SETS = ("mnist", "cifar10", "cifar100")
+
+
+def _ranges(given: Any) -> Any:
+    if given is None:
+        return None
+    items = (
+        given.strip("; ").split(";")
+        if isinstance(given, str)
+        else given.tolist()
+        if hasattr(given, "tolist")
+        else as_items(given)
+    )
+    is_flat = not any(isinstance(item, list | tuple) or "," in str(item) or " " in str(item).strip() for item in items)
+    rows = (
+        [items]
+        if is_flat
+        else [
+            item.strip("[]() ").replace(",", " ").split() if isinstance(item, str) else as_items(item) for item in items
+        ]
+    )
+    pairs = tuple(tuple(map(parse_number, row)) for row in rows)
+    if any(len(pair) != 2 or pair[0] > pair[1] for pair in pairs) or all(low == high for low, high in pairs):
+        raise ValueError("a range is two numbers, the lower one first, such as 0,1. For each feature, write 0,1;-5,5")
+    return pairs if len(pairs) > 1 else pairs[0]
 
 
 class DataSpec(Settings, frozen=True):
@@ -17,7 +41,9 @@ class DataSpec(Settings, frozen=True):
     source: Any = Field(description="A path, a named set, file.py:factory, or in Python a Dataset or arrays.")
     labels: PlanPath | None = Field(None, description="The labels' file, where it is not found beside the inputs.")
     limit: Count | None = Field(None, description="Evaluate this many samples, drawn at random by the seed.")
-    range: Numbers | None = Field(None, description="The lowest and highest value an input may take; else 0 and 1.")
+    range: Annotated[tuple[float, float] | tuple[tuple[float, float], ...] | None, BeforeValidator(_ranges)] = Field(
+        None, description="The lowest and highest value an input may take, or a pair for each feature; else 0 and 1."
+    )
     layout: Annotated[Literal["nchw", "nhwc"] | None, BeforeValidator(fold_case)] = Field(
         None, description="The order of an image array's axes, where its shape leaves that open."
     )
@@ -48,9 +74,14 @@ class DataSpec(Settings, frozen=True):
     def _resolve_reader(cls, reader: str | None, info: ValidationInfo) -> str | None:
         return reader and resolve_reference(reader, info)
 
-    @field_validator("range")
-    @classmethod
-    def _check_range(cls, bounds: tuple[float, ...] | None) -> tuple[float, ...] | None:
-        if bounds is not None and (len(bounds) != 2 or bounds[0] >= bounds[1]):
-            raise ValueError("a range is two numbers, the lower one first, such as 0,1")
-        return bounds
+    @property
+    def ranges(self) -> tuple[tuple[float, float], ...] | None:
+        """Each feature's own range, if they have one."""
+        pairs = tuple(pair for pair in self.range or () if isinstance(pair, tuple))
+        return pairs or None
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        """The range that holds every value, if one was given."""
+        ends = [end for item in self.range or () for end in (item if isinstance(item, tuple) else (item,))]
+        return (min(ends), max(ends)) if ends else None

@@ -1,7 +1,7 @@
 """An evaluation lists its units, and reduces their outputs to figures. Running and storing them is not its job."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Protocol
@@ -10,7 +10,7 @@ import pyarrow as pa
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
 from stressmark.core.references import is_reference, resolve_reference
-from stressmark.core.results import Finding, Metric, Status
+from stressmark.core.results import Cost, Finding, Metric, Status
 from stressmark.core.settings import Settings
 from stressmark.data.selection import Selection
 from stressmark.data.spec import DataSpec
@@ -51,6 +51,18 @@ class EvaluationSettings(Settings, frozen=True):
     def title(self) -> str:
         return self.name or self.kind
 
+    def variants(self) -> list[dict[str, Any]]:
+        """Return the variants that are asked for."""
+        return [{}]
+
+    def gated_metrics(self) -> dict[str, bool]:
+        """Return the metrics that a requirement may name, and of each whether it is a rate."""
+        return {}
+
+    def other_models(self) -> list[ModelSpec]:
+        """Return the models that the evaluation uses beside the one under test."""
+        return []
+
     def references(self) -> list[str]:
         """Return the users' code that these settings name, other than the model and the data."""
         return [meter.function for meter in self.meters if isinstance(meter.function, str)]
@@ -68,7 +80,10 @@ class Work(Protocol):
 
 @dataclass(frozen=True)
 class Unit:
-    """`needs` are the keys of units listed before this one. `weight` is its share of the progress bar."""
+    """`needs` are the keys of units listed before this one. `weight` is its share of the progress bar and the time.
+
+    An `optional` unit is skipped once the time budget is used up.
+    """
 
     key: str
     work: Work
@@ -76,11 +91,15 @@ class Unit:
     needs: tuple[str, ...] = ()
     weight: int = 0
     reusable: bool = True
+    optional: bool = False
 
 
 @dataclass(frozen=True)
 class Figures:
-    """One variant's outcome, before it is given a place in the run folder."""
+    """One variant's outcome, before it is given a place in the run folder.
+
+    `costs` has its share of each unit that it rests on. What no variant claims is counted with the first.
+    """
 
     variant: dict[str, Any]
     status: Status
@@ -91,6 +110,9 @@ class Figures:
     details: dict[str, Any] = field(default_factory=dict)
     table: pa.Table | None = None
     example_files: Sequence[Path] = ()
+    partial: bool = False
+    baseline: bool = False
+    costs: Mapping[str, Cost] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -105,8 +127,6 @@ class Evaluation(ABC):
     """The constructor refuses settings that do not fit the model or the data, and does no other work."""
 
     settings_class: ClassVar[type[EvaluationSettings]]
-    # Each metric's name, and whether it is a rate. Requirements are checked against these before any work.
-    metrics: ClassVar[Mapping[str, bool]]
 
     def __init__(self, settings: EvaluationSettings, context: Context) -> None:
         self.context = context
@@ -115,8 +135,8 @@ class Evaluation(ABC):
     def units(self) -> list[Unit]: ...
 
     @abstractmethod
-    def reduce(self, cache: UnitCache) -> list[Figures]:
-        """Return the figures of each variant, from the units' stored outputs."""
+    def reduce(self, cache: UnitCache, skipped: Set[str]) -> list[Figures]:
+        """Return the figures of each variant, from the stored outputs of the units that were not `skipped`."""
 
     @abstractmethod
     def failure(self, finding: Finding) -> list[Figures]:

@@ -1,32 +1,79 @@
-"""The unit that scores a block's unchanged samples. Evaluations of the same model and data share it."""
+"""The unit that scores a block's unchanged samples. Evaluations of the same model, defence and data share it."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import pyarrow as pa
 import torch
 from torch import Tensor
 
+from stressmark.core.errors import InputError, describe
 from stressmark.core.hashing import digest
 from stressmark.core.results import Cost
 from stressmark.evaluations.base import Context, Unit
 from stressmark.evaluations.blocks import Block, Inputs
 from stressmark.evaluations.isolation import isolating
 from stressmark.evaluations.subject import Subject
+from stressmark.models.prepared.engine import Engine
 from stressmark.store.units import UnitOutput
+from stressmark.transforms.defenses import Defense, OwnStage, build_defense, label_of
 
-VERSION = 1
+VERSION = 2
+
+
+@dataclass(frozen=True)
+class Defended:
+    """The model behind a `chain` of stages, which may be empty. `draws` is above 1 if either is random."""
+
+    chain: tuple[Any, ...] = ()
+    draws: int = 1
+    bypassed: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(subject: Subject, chain: Sequence[Any], draws: int) -> "Defended":
+        """Refuse a chain that does not work with this model. `draws` applies only if there is randomness."""
+        if not chain:
+            return Defended((), max(draws, 2) if subject.behaviour.random else 1)
+        with subject.in_use(), torch.no_grad():
+            defense = _built(chain, subject)
+            try:
+                subject.model.classifier(defense(subject.some_samples()))
+            except Exception as error:
+                raise InputError(
+                    f'The model failed on the output of the defence "{label_of(chain)}" with {describe(error)}.'
+                ) from error
+        return Defended(
+            tuple(chain), max(draws, 2) if subject.behaviour.random or defense.random else 1, tuple(defense.bypassed)
+        )
+
+    def around(self, engine: Engine, subject: Subject) -> Engine:
+        return replace(engine, front=_built(self.chain, subject) if self.chain else None, draws=self.draws)
+
+    def stages(self) -> list[dict[str, Any]]:
+        return [stage.model_dump(mode="json", fallback=repr) for stage in self.chain]
+
+    def described(self, clean: Sequence[UnitOutput]) -> dict[str, Any] | None:
+        if not self.chain:
+            return None
+        seconds = sum(output.notes["defense_seconds"] for output in clean) / sum(len(output.table) for output in clean)
+        return {"name": label_of(self.chain), "stages": self.stages(), "seconds_per_sample": seconds}
 
 
 @dataclass(frozen=True)
 class ScoreClean:
+    """A random model's scores are the mean of its draws."""
+
+    model: Defended
+
     def run(self, subject: Subject, inputs: Inputs, needed: Sequence[UnitOutput]) -> UnitOutput:
-        points, packing = inputs.packed(subject.device)
+        (points, packing), model = inputs.packed(subject.device), self.model.around(subject.original, subject)
         scores = points.new_full((len(points), subject.classes), math.nan)
 
         def score(samples: Tensor) -> None:
-            scores[samples] = subject.original.scores(points[samples], packing.take(samples))
+            draws = [model.scores(points[samples], packing.take(samples)) for _ in range(model.draws)]
+            scores[samples] = torch.stack(draws).mean(0)
 
         errors = isolating(score, torch.arange(len(points), device=subject.device))
         for sample in torch.where(scores.isnan().any(1))[0].tolist():
@@ -37,16 +84,33 @@ class ScoreClean:
                 "error": pa.array([errors.get(sample) for sample in range(len(points))], pa.string()),
             }
         )
-        return UnitOutput(table, cost=Cost(forward=len(points)), whole=not errors)
+        notes = {"defense_seconds": model.front.seconds / model.draws if isinstance(model.front, Defense) else 0.0}
+        return UnitOutput(table, notes, Cost(forward=len(points) * model.draws), whole=not errors)
 
 
-def clean_unit(block: Block, context: Context) -> Unit:
-    model = context.subject.model
-    key = digest("clean", VERSION, model.hash, block.digest(), context.seed)
-    return Unit(key, ScoreClean(), block.load, reusable=model.reusable)
+def clean_unit(block: Block, defended: Defended, context: Context) -> Unit:
+    subject = context.subject
+    key = digest(
+        "clean",
+        VERSION,
+        subject.model.hash,
+        subject.classes,
+        defended.stages(),
+        label_of(defended.chain),
+        defended.draws,
+        block.digest(),
+        context.seed,
+    )
+    # No key covers the code of a user's own stage.
+    reusable = subject.model.reusable and not any(isinstance(stage, OwnStage) for stage in defended.chain)
+    return Unit(key, ScoreClean(defended), block.load, reusable=reusable)
 
 
 def read_clean(output: UnitOutput, device: torch.device) -> tuple[Tensor, list[str | None]]:
     """Return the scores, and each sample's error if it had one."""
     scores = output.table["scores"].combine_chunks().flatten().to_numpy().reshape(len(output.table), -1)
     return torch.tensor(scores, device=device), output.table["error"].to_pylist()
+
+
+def _built(chain: Sequence[Any], subject: Subject) -> Defense:
+    return build_defense(chain, subject.some_samples(), subject.setup.low, subject.setup.high)

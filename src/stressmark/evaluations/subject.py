@@ -1,8 +1,9 @@
 """The model under test, on its device, in this process or in a worker."""
 
+import math
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -12,9 +13,10 @@ from stressmark.attacks.lanes import Lanes
 from stressmark.core.heap import keeping_freed_memory
 from stressmark.core.seeds import seeded_globals
 from stressmark.models.behaviour import Behaviour, observe
-from stressmark.models.loading import Model
-from stressmark.models.prepared.engine import Engine, original_engine, prepared_engine
+from stressmark.models.loading import Model, load_model
+from stressmark.models.prepared.engine import Engine, choose_batch_size, prepared_engine
 from stressmark.models.prepared.preparing import Preparation
+from stressmark.models.spec import ModelSpec
 
 
 @dataclass(frozen=True)
@@ -32,20 +34,39 @@ class Setup:
     low: float
     high: float
     hardware: Hardware
+    labelled_classes: int = 0
+    seed: int = 0
+    trust_pickle: bool = False
+
+
+@dataclass(frozen=True)
+class Companion:
+    """A second model, such as a surrogate. Each process loads it once, and knows it again by `name`."""
+
+    name: str
+    spec: ModelSpec
+
+    @staticmethod
+    def of(spec: ModelSpec) -> "Companion":
+        return Companion(str(id(spec)), spec)
 
 
 class Subject:
+    """`deadline` is the `time.time()` by which the unit that is running should end."""
+
     lanes: Lanes
+    deadline = math.inf
 
     def __init__(self, model: Model, setup: Setup) -> None:
         self.model, self.setup, self.device = model, setup, setup.hardware.device
         self._prepared: Engine | None = None
+        self._companions: dict[str, Subject] = {}
         with self.in_use():
-            samples = self._samples()
-            alike = torch.stack([sample for sample in samples if sample.shape == samples[0].shape])
-            self.classes = model.classifier.calibrate(alike)
+            alike = self.some_samples()
+            self.classes = model.classifier.calibrate(alike, setup.labelled_classes)
             self.behaviour: Behaviour = observe(model.classifier, alike, setup.low, setup.high)
-            self.original = original_engine(model.classifier, samples[0], setup.hardware.batch_size)
+            batch_size = setup.hardware.batch_size or choose_batch_size(model.classifier, alike[0])
+            self.original = Engine(model.classifier, batch_size, differentiable=self.behaviour.differentiable)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -71,12 +92,32 @@ class Subject:
         if self._prepared is None:
             if self.behaviour.random or self.behaviour.draws or self.behaviour.batch_dependent:
                 self._prepared = self.unprepared("it is random, or its outputs depend on the batch")
+            elif not self.behaviour.differentiable:
+                self._prepared = self.unprepared("it has no gradient")
             else:
                 self._prepared = prepared_engine(self.original, self._samples())
         return self._prepared
 
     def unprepared(self, reason: str) -> Engine:
-        return Engine(self.original.classifier, self.original.batch_size, Preparation(dropped={"traced": reason}))
+        return replace(self.original, preparation=Preparation(dropped={"traced": reason}))
+
+    def companion(self, other: Companion) -> "Subject":
+        """Return another model on the same samples and hardware."""
+        if other.name not in self._companions:
+            model = load_model(other.spec, seed=self.setup.seed, trust_pickle=self.setup.trust_pickle)
+            self._companions[other.name] = Subject(model, self.setup)
+        return self._companions[other.name]
+
+    @contextmanager
+    def beside(self, other: Companion | None) -> Iterator["Subject"]:
+        """Borrow another model too, and yield it. Without one, yield this."""
+        subject = self.companion(other) if other else self
+        with subject.model.in_use(self.device) if other else nullcontext():
+            yield subject
+
+    def some_samples(self) -> torch.Tensor:
+        samples = self._samples()
+        return torch.stack([sample for sample in samples if sample.shape == samples[0].shape])
 
     def _samples(self) -> list[torch.Tensor]:
         return [torch.from_numpy(sample).to(self.device) for sample in self.setup.samples]

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from stressmark.core.seeds import stream
 from stressmark.models.classifier import Classifier
+from stressmark.models.mending import bypassing, has_gradient
 from stressmark.models.prepared.preparing import respond
 
 # Shares of the largest score. Kernels differ by batch size, so that comparison needs more room than a repeat.
@@ -20,11 +21,16 @@ WITNESS_LENGTH = 16
 
 @dataclass(frozen=True)
 class Behaviour:
-    """`draws` says that a call took from a global random generator, whether or not the outputs moved this time."""
+    """`draws` says that a call took from a global random generator, whether or not the outputs moved this time.
+
+    A model that is not `differentiable` is `bypassable` if a gradient can be had all the same.
+    """
 
     random: bool
     draws: bool
     batch_dependent: bool
+    differentiable: bool
+    bypassable: bool
     witness: tuple[float, ...]
 
 
@@ -36,11 +42,17 @@ def observe(classifier: Classifier, samples: Tensor, low: float, high: float) ->
         before = _random_state()
         first = classifier(pair)
         draws = _random_state() != before
-        repeats = [classifier(pair) for _ in range(12 if draws else 1)]
-        is_random = any(_differs(first, repeat, REPEAT_TOLERANCE) for repeat in repeats)
+        # A model that returns labels shows its noise only now and then, and may have a generator of its own.
+        repeats = [classifier(pair) for _ in range(12 if draws or classifier.gives_labels else 1)]
+        is_random = (draws and classifier.gives_labels) or any(
+            _differs(first, repeat, REPEAT_TOLERANCE) for repeat in repeats
+        )
         in_other_company = classifier(torch.cat([samples[:1], samples[:1].flip(-1) * 0.5 + low * 0.5]))
         batch_dependent = not is_random and _differs(first[:1], in_other_company[:1], BATCH_TOLERANCE)
-    return Behaviour(is_random, draws, batch_dependent, witness)
+        ready = classifier.preprocessing(samples)
+    differentiable = has_gradient(classifier.score, ready, useful=False)
+    bypassable = not differentiable and has_gradient(bypassing(classifier.score), ready, useful=True)
+    return Behaviour(is_random, draws, batch_dependent, differentiable, bypassable, witness)
 
 
 def _witness(classifier: Classifier, probe: Tensor) -> tuple[float, ...]:

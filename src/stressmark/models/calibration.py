@@ -32,7 +32,11 @@ def decide(
 ) -> Reading:
     """Decide from the output `rows` on a real `batch`, and from what `run` returns on probes."""
     rows = rows[~rows.isnan().any(1)]
-    if declared == "logits":
+    if declared == "labels" or (declared == "auto" and rows.shape[1] == 1 and not rows.is_floating_point()):
+        if rows.shape[1] != 1 or (rows != rows.long()).any():
+            raise InputError("model.outputs is labels, but the model returns more than one whole number for a sample.")
+        return Reading("labels")
+    if declared == "logits" or not rows.is_floating_point():
         return Reading()
     if squashed is not None:
         return Reading("log_probabilities" if squashed.logged else "probabilities", watched=True)
@@ -44,6 +48,8 @@ def decide(
             )
         return Reading("probabilities")
     single = rows.shape[1] == 1
+    if single and rows.max() > 1 and (rows == rows.round()).all() and _always_whole(batch, run):
+        return Reading("labels")
     if not single and sums_to_one(rows.exp()):
         return Reading("log_probabilities" if rows.isinf().any() else "logits")
     if not in_unit_range(rows) or not (single or sums_to_one(rows)):
@@ -58,6 +64,10 @@ def decide(
             "Set model.outputs to logits or probabilities."
         )
     return Reading("probabilities")
+
+
+def _always_whole(batch: Tensor, run: Callable[[Tensor], Tensor]) -> bool:
+    return all(((rows == rows.round()) & (rows >= 0)).all() for rows in _probe(batch, run))
 
 
 def _probe(batch: Tensor, run: Callable[[Tensor], Tensor]) -> Iterator[Tensor]:
@@ -75,6 +85,9 @@ def _probe(batch: Tensor, run: Callable[[Tensor], Tensor]) -> Iterator[Tensor]:
 
 def explain(reading: Reading, width: int, declared: str) -> list[Finding]:
     """Return what the reader of a report should know about a decision."""
+    if reading.scale == "labels":
+        message = "The model returns labels. Without class names, those beyond the data's are counted as one class."
+        return [Finding(level="note", code="label_outputs", message=message)]
     findings = []
     if width == 1:
         kind, threshold = ("logit", 0) if reading.scale == "logits" else ("probability", 0.5)

@@ -9,8 +9,9 @@ from stressmark.core.errors import InputError, describe
 from stressmark.core.results import Finding
 from stressmark.core.seeds import seeded_globals
 from stressmark.models.calibration import Reading, decide, explain
+from stressmark.models.from_code import Function
 from stressmark.models.lending import lend
-from stressmark.models.outputs import to_scores, unwrap, width_of
+from stressmark.models.outputs import from_labels, to_scores, unwrap, width_of
 from stressmark.models.preprocessing import Preprocessing
 from stressmark.models.squashing import Squashed, SquashWatcher
 
@@ -40,6 +41,11 @@ class Classifier(nn.Module):
         self.input_dtype = next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), torch.float32)
         self.reading: Reading | None = None
         self.findings: list[Finding] = []
+        self.takes_arrays, self.classes = False, 0
+
+    @property
+    def gives_labels(self) -> bool:
+        return self.reading is not None and self.reading.scale == "labels"
 
     def forward(self, x: Tensor) -> Tensor:
         return self.score(self.preprocessing(x))
@@ -50,17 +56,23 @@ class Classifier(nn.Module):
             raise RuntimeError("Call calibrate() before using the classifier.")
         output, squashed = self._run(x, watched=self.reading.watched)
         rows = output.reshape(x.shape[0], -1)
+        if self.gives_labels:
+            return from_labels(rows, self.classes)
+        rows = rows if rows.is_floating_point() else rows.float()
         return to_scores(rows, self.reading.scale, squashed.logits.reshape(rows.shape) if squashed else None)
 
-    def calibrate(self, batch: Tensor) -> int:
-        """Settle what the outputs are from a few real samples, and return the number of classes."""
+    def calibrate(self, batch: Tensor, labelled_classes: int = 0) -> int:
+        """Settle what the outputs are from a few real samples, and return the number of classes.
+
+        A model that returns labels does not show that number, so it is taken from the data's `labelled_classes`.
+        """
         self.preprocessing.check(batch)
         # Two sizes, both above 1: only then does the output's first axis show whether it counts samples.
         larger = torch.cat([batch, batch[:1], batch[:1]])
         # Lent once more, so that a model that adapts to its inputs keeps nothing of the probes.
         with torch.no_grad(), seeded_globals(0, "calibrate"), lend(self.module, batch.device):
             try:
-                width_of(self._run(self.preprocessing(larger[:-1]), watched=False)[0], len(larger) - 1)
+                width_of(self._first_run(self.preprocessing(larger[:-1])), len(larger) - 1)
                 output, squashed = self._run(self.preprocessing(larger), watched=True)
             except InputError:
                 raise
@@ -77,6 +89,10 @@ class Classifier(nn.Module):
             self.reading = decide(rows, squashed, self.outputs, batch, self._rows)
         self.findings = explain(self.reading, width, self.outputs)
         classes = max(width, 2)
+        if self.gives_labels:
+            # One more, for any class that the data does not have.
+            classes = self.named_classes or max(labelled_classes, int(rows.max()) + 1, 2) + 1
+        self.classes = classes
         if self.named_classes not in (None, classes):
             raise InputError(
                 f"model.class_names lists {self.named_classes} classes, but the model has {classes}. "
@@ -84,15 +100,30 @@ class Classifier(nn.Module):
             )
         return classes
 
+    def _first_run(self, x: Tensor) -> Tensor:
+        """Run on a tensor, or if a plain function cannot take one, on a NumPy array."""
+        try:
+            return self._run(x, watched=False)[0]
+        except Exception as error:
+            if isinstance(error, InputError) or not isinstance(self.module, Function) or self.takes_arrays:
+                raise
+            self.takes_arrays = True
+            try:
+                return self._run(x, watched=False)[0]
+            except Exception as second:
+                self.takes_arrays = False
+                raise RuntimeError(f"{describe(error)} on a tensor, and {describe(second)} on an array") from error
+
     def _rows(self, x: Tensor) -> Tensor:
         return self._run(self.preprocessing(x), watched=False)[0].reshape(len(x), -1)
 
     def _run(self, x: Tensor, *, watched: bool) -> tuple[Tensor, Squashed | None]:
         if x.dtype != self.input_dtype:
             x = x.to(self.input_dtype)
+        given = x.cpu().numpy() if self.takes_arrays else x
         if not watched:
-            return unwrap(self.module(x), self.output_key), None
+            return unwrap(self.module(given), self.output_key).to(x.device), None
         with SquashWatcher() as watcher:
-            returned = self.module(x)
-        output = unwrap(returned, self.output_key)
+            returned = self.module(given)
+        output = unwrap(returned, self.output_key).to(x.device)
         return output, watcher.behind(output)

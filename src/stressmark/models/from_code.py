@@ -19,7 +19,7 @@ from stressmark.models.spec import ModelSpec
 
 
 class Function(nn.Module):
-    """A plain callable on tensors, as a module whose children are the modules that it visibly uses."""
+    """A plain callable, as a module whose children are the modules that it visibly uses."""
 
     def __init__(self, function: Callable[[Tensor], Any]) -> None:
         super().__init__()

@@ -4,12 +4,13 @@ import math
 from collections.abc import Mapping
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from stressmark.core.errors import InputError, listed, suggest
 
-Scale = Literal["logits", "probabilities", "log_probabilities"]
+Scale = Literal["logits", "probabilities", "log_probabilities", "labels"]
 
 # Far enough above float32's smallest number that the log's gradient, 1 / p, leaves room for what multiplies it.
 _LEAST_PROBABILITY = 1e-30
@@ -17,11 +18,13 @@ _LEAST_PROBABILITY = 1e-30
 
 def unwrap(output: object, key: str | None) -> Tensor:
     """Return the tensor of scores in a model's output: the entry `key`, else `logits`, else the only tensor."""
+    output = _as_tensor(output)
     if isinstance(output, Tensor):
         if key is not None:
             raise InputError(f'model.output_key is "{key}", but the model returns a plain tensor. Leave the key out.')
         return output
-    tensors = {name: value for name, value in _entries(output).items() if isinstance(value, Tensor)}
+    entries = {name: _as_tensor(value) for name, value in _entries(output).items()}
+    tensors = {name: value for name, value in entries.items() if isinstance(value, Tensor)}
     if not tensors:
         raise InputError(
             f"The model returns a {type(output).__name__} that holds no tensor. Make it return a tensor of scores."
@@ -38,6 +41,24 @@ def unwrap(output: object, key: str | None) -> Tensor:
     return next(iter(tensors.values()))
 
 
+def _as_tensor(output: object) -> object:
+    """Convert NumPy's arrays and lists of numbers, which a black-box model may return."""
+    first = output
+    while isinstance(first, list) and first:
+        first = first[0]
+    # A list of whole tables is several outputs, not one row for each sample.
+    if isinstance(output, np.ndarray) or (isinstance(output, list) and _is_number_or_row(first)):
+        array = np.array(output)
+        if array.dtype.kind not in "buif":
+            raise InputError(f"The model returns {array.dtype.name} values. Make it return scores or class numbers.")
+        return torch.from_numpy(array.astype(np.int64) if array.dtype.kind == "u" else array)
+    return output
+
+
+def _is_number_or_row(item: object) -> bool:
+    return isinstance(item, int | float | str | np.generic) or (isinstance(item, np.ndarray) and item.ndim < 2)
+
+
 def _entries(output: Any) -> dict[str, object]:
     if isinstance(output, Mapping):
         return {str(name): value for name, value in output.items()}
@@ -50,10 +71,6 @@ def _entries(output: Any) -> dict[str, object]:
 
 def width_of(output: Tensor, samples: int) -> int:
     """Return how many scores each sample has, or refuse an output that is not one row of scores for each."""
-    if not output.is_floating_point():
-        raise InputError(
-            f"The model returns {output.dtype} values, which look like labels. Make it return its class scores."
-        )
     if output.ndim == 0 or len(output) != samples or output.numel() == 0 or sum(n > 1 for n in output.shape[1:]) > 1:
         raise InputError(
             f"For {samples} samples the model returns the shape {tuple(output.shape)}. "
@@ -89,6 +106,13 @@ def to_scores(rows: Tensor, scale: Scale, logits: Tensor | None) -> Tensor:
     if single:
         return _with_winner(_against_zero(scores), (rows > (0.0 if scale == "logits" else 0.5)).long())
     return _with_winner(scores, rows.argmax(1, keepdim=True))
+
+
+def from_labels(rows: Tensor, classes: int) -> Tensor:
+    """Return scores of 1 for each predicted class and 0 for the others. A number beyond them counts as the last."""
+    labels = rows[:, 0].detach().long()
+    scores = torch.nn.functional.one_hot(labels.clamp(0, classes - 1), classes).float()
+    return scores.masked_fill((labels < 0)[:, None], math.nan)
 
 
 def _log(probabilities: Tensor) -> Tensor:

@@ -22,10 +22,15 @@ class ModelSpec(Settings, frozen=True):
     class_names: tuple[str, ...] | PlanPath | None = Field(
         None, description="The classes in the order of the model's outputs: a list, or a file with one on each line."
     )
-    outputs: Annotated[Literal["auto", "logits", "probabilities"], BeforeValidator(fold_case)] = Field(
+    outputs: Annotated[Literal["auto", "logits", "probabilities", "labels"], BeforeValidator(fold_case)] = Field(
         "auto", description="What the model returns."
     )
     output_key: str | None = Field(None, description="Which entry of a dict or object holds the scores.")
+
+    def recorded(self) -> dict[str, Any]:
+        """Return the block as JSON can hold it, with no source for an object in memory."""
+        source = self.source if isinstance(self.source, str) else None
+        return {"source": source} | self.model_dump(mode="json", exclude={"source"}, fallback=repr)
 
     @model_validator(mode="before")
     @classmethod

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from stressmark.core.results import Entry, Metric
-from stressmark.reporting import pictures, plots
+from stressmark.evaluations.evasion.figures import as_columns
+from stressmark.reporting import curves, pictures, plots, wording
 from stressmark.store.folder import RunFolder
 
 SHOWN_EXAMPLES = 8
@@ -37,20 +38,22 @@ class EvasionSection:
 def evasion_section(folder: RunFolder, entry: Entry, anchor: str) -> EvasionSection:
     if entry.table is None or entry.status == "failed":
         return EvasionSection()
-    table = folder.read_table(entry)
-    samples = {name: table[name].to_numpy() for name in table.column_names}
+    samples = as_columns(folder.read_table(entry))
     broken = samples["success"]
-    survivors = samples["evaluated"] & ~broken & (samples["clean_margin"] > 0)
+    survivors = samples["evaluated"] & ~broken & (samples["clean_margin"] > 0) & ~np.isnan(samples["margin"])
     effort_plot = margin_plot = None
-    if most := int(samples["backward"].max()):
-        standing = int(survivors.sum() + broken.sum())
-        effort_plot = plots.accuracy_by_effort(
-            f"{anchor}-effort", samples["backward"][broken], standing, len(table), most
-        )
-    if survivors.any():
+    if samples["forward"].any() and entry.variant["eps"] is not None:
+        effort_plot = plots.accuracy_by_passes(f"{anchor}-effort", **entry.details["accuracy_by_passes"])
+    if survivors.any() and entry.variant["eps"] and entry.details["threat"]["knowledge"] != "labels":
         left = samples["margin"][survivors] / samples["clean_margin"][survivors]
         margin_plot = plots.margin_left(f"{anchor}-margin", np.nan_to_num(left, nan=1.0))
     return EvasionSection(effort_plot, margin_plot, _classes(entry), _examples(folder, entry, samples))
+
+
+def budget_plot(folder: RunFolder, entries: list[Entry], anchor: str) -> str | None:
+    certified = {wording.arm(entry): entry for entry in entries if "certified_accuracy" in entry.metrics}
+    radii = {arm: folder.read_table(entry)["certified_radius"].to_numpy() for arm, entry in certified.items()}
+    return curves.accuracy_by_budget(f"{anchor}-budget", entries, radii)
 
 
 def _classes(entry: Entry) -> list[dict[str, Any]]:
@@ -69,12 +72,12 @@ def _examples(folder: RunFolder, entry: Entry, samples: dict[str, Any]) -> list[
     def name_of(label: int) -> str:
         return "no answer" if label < 0 else names[label] if names else f"class {label}"
 
-    broken = set(samples["index"][samples["success"]].tolist())
+    broken = set(samples["index"][samples["success"] & (samples["example"] >= 0)].tolist())
     found = (example for example in folder.read_examples(entry) if example.index in broken)
     shown = []
     for example in itertools.islice(found, min(SHOWN_EXAMPLES, len(broken))):
-        assert example.changed is not None
-        row, clean, changed = int(np.searchsorted(samples["index"], example.index)), example.clean, example.changed
+        row = int(np.searchsorted(samples["index"], example.index))
+        clean, changed = example.clean, example.changed[samples["example"][row]]
         triptych, features = None, []
         if pictures.is_picture(clean):
             triptych = pictures.triptych(clean, changed, threat["low"], threat["high"])

@@ -1,22 +1,31 @@
 """The report: one HTML file that needs no network and runs no script."""
 
+from dataclasses import dataclass
 from pathlib import PurePath
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from stressmark.core.results import Entry
 from stressmark.reporting import plots, wording
-from stressmark.reporting.evasion import evasion_section
+from stressmark.reporting.evasion import EvasionSection, budget_plot, evasion_section
 from stressmark.store.folder import RunFolder
+
+# How a report begins, by which an earlier one is told from a user's file.
+OPENING = '<!doctype html>\n<html lang="en" data-made-by="stressmark">'
+
+
+@dataclass(frozen=True)
+class Group:
+    """One evaluation. A baseline has a row in its table, and no section."""
+
+    entries: list[Entry]
+    sections: list[tuple[Entry, EvasionSection | None]]
+    budget_plot: str | None
 
 
 def render_report(folder: RunFolder) -> str:
     results = folder.read_results()
-    entries = results.evaluations
-    sections = [
-        evasion_section(folder, entry, f"e{position}") if entry.kind == "evasion" else None
-        for position, entry in enumerate(entries, 1)
-    ]
+    groups = [_group(folder, entries) for entries in results.groups()]
     pages = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -27,19 +36,29 @@ def render_report(folder: RunFolder) -> str:
     pages.filters["short"] = _short
     return pages.get_template("report.html.jinja").render(
         results=results,
-        sections=sections,
-        overview=_overview(entries),
+        groups=groups,
+        overview=_overview([group.entries[0] for group in groups if len(group.entries) == 1]),
         plan=folder.plan_file.read_text(encoding="utf-8") if folder.plan_file.is_file() else None,
         words=wording,
     )
 
 
+def _group(folder: RunFolder, entries: list[Entry]) -> Group:
+    asked, anchor = [entry for entry in entries if not entry.baseline], f"e{entries[0].group}"
+    if entries[0].kind != "evasion":
+        return Group(entries, [(entry, None) for entry in asked], None)
+    sections = [evasion_section(folder, entry, f"{anchor}-{place}") for place, entry in enumerate(asked)]
+    return Group(entries, list(zip(asked, sections, strict=True)), budget_plot(folder, entries, anchor))
+
+
 def _overview(entries: list[Entry]) -> str | None:
     """Draw the evaluations side by side, leaving out those whose robust accuracy is not to be quoted."""
-    compared = [entry for entry in entries if entry.status == "done" and wording.headline(entry) == "robust_accuracy"]
+    compared = [
+        entry for entry in entries if wording.state(entry) == "done" and wording.headline(entry) == "robust_accuracy"
+    ]
     if len(compared) < 2:
         return None
-    titles = [f"{wording.printable(entry.name)} ({wording.budget(entry)})" for entry in compared]
+    titles = [f"{wording.printable(entry.name)} ({wording.variant(entry)})" for entry in compared]
     clean, robust = ([entry.metrics[name] for entry in compared] for name in ("clean_accuracy", "robust_accuracy"))
     return plots.overview("overview", titles, clean, robust)
 

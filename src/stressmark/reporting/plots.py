@@ -16,7 +16,9 @@ from numpy.typing import NDArray
 
 # Stand-ins that are swapped for the page's colour variables.
 INK, FAINT, ATTACKED, CLEAN = "#000001", "#000002", "#000003", "#000004"
-_VARIABLES = {INK: "--soft", FAINT: "--line", ATTACKED: "--accent", CLEAN: "--clean"}
+CERTIFIED, *SERIES = "#000005", "#000006", INK, "#000007", "#000008"
+_VARIABLES = {INK: "--soft", FAINT: "--line", ATTACKED: "--accent", CLEAN: "--clean", CERTIFIED: "--good"}
+_VARIABLES |= {SERIES[0]: "--warn", SERIES[2]: "--bad", SERIES[3]: "--ink"}
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "font.size": 9,
@@ -31,23 +33,20 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def accuracy_by_effort(name: str, passes_to_break: NDArray[Any], standing: int, total: int, most: int) -> str:
-    """Draw the share of `total` that is left when each of `standing` samples may have only so many gradient passes."""
-    passes = np.unique([0, *passes_to_break, max(most, 1)])
-    left = standing - np.searchsorted(np.sort(passes_to_break), passes, side="right")
-    with _drawing(name) as (axes, finish):
-        axes.step(passes, left / total, where="post", color=ATTACKED, linewidth=2, clip_on=False)
+def accuracy_by_passes(name: str, passes: Sequence[float], accuracy: Sequence[float]) -> str:
+    with drawing(name) as (axes, finish):
+        axes.step(passes, accuracy, where="post", color=ATTACKED, linewidth=2, clip_on=False)
         axes.set_xscale("symlog", linthresh=1, linscale=0.3)
-        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.set(xlim=(0, passes[-1]), ylim=(0, 1), xlabel="gradient passes on a sample", ylabel="samples standing")
+        axes.set(xlim=(0, passes[-1]), ylim=(0, 1), xlabel="calls of the model on a sample", ylabel="samples standing")
         axes.grid(axis="y")
         return finish()
 
 
 def margin_left(name: str, shares: NDArray[Any]) -> str:
     counts, edges = np.histogram(np.clip(shares, 0, 1), bins=20, range=(0, 1))
-    with _drawing(name) as (axes, finish):
+    with drawing(name) as (axes, finish):
         axes.bar(edges[:-1] + 0.025, counts, width=0.045, color=ATTACKED)
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
@@ -59,7 +58,7 @@ def margin_left(name: str, shares: NDArray[Any]) -> str:
 def overview(name: str, titles: Sequence[str], clean: Sequence[Any], robust: Sequence[Any]) -> str:
     """Draw clean and robust accuracy, given as metrics, with their intervals."""
     rows = np.arange(len(titles))
-    with _drawing(name, size=(8.4, 0.9 + 0.55 * len(titles))) as (axes, finish):
+    with drawing(name, size=(8.4, 0.9 + 0.55 * len(titles))) as (axes, finish):
         for metrics, shift, colour, label in ((clean, -0.19, CLEAN, "clean"), (robust, 0.19, ATTACKED, "under attack")):
             values, lows, highs = np.array([(metric.value, metric.low, metric.high) for metric in metrics]).T
             whiskers = {"xerr": (values - lows, highs - values), "ecolor": INK, "capsize": 2}
@@ -73,7 +72,7 @@ def overview(name: str, titles: Sequence[str], clean: Sequence[Any], robust: Seq
 
 
 @contextmanager
-def _drawing(name: str, size: tuple[float, float] = (4.4, 2.6)) -> Iterator[tuple[Axes, Callable[[], str]]]:
+def drawing(name: str, size: tuple[float, float] = (4.4, 2.6)) -> Iterator[tuple[Axes, Callable[[], str]]]:
     """`name` must be unique on the page, since the SVG's ids are made from it."""
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()

@@ -33,8 +33,10 @@ class Job:
     inputs: Any
     needed: Sequence[UnitOutput]
     meters: Sequence[MeterSettings]
+    deadline: float
 
     def run(self, subject: Subject) -> UnitOutput:
+        subject.deadline = self.deadline
         meters = [Meter(meter.name, meter_function(meter), meter.probes) for meter in self.meters]
         with seeded_globals(0, self.key), listening(meters):
             output = self.work.run(subject, self.inputs, self.needed)
@@ -47,8 +49,6 @@ class Assignment:
 
     spec: ModelSpec
     setup: Setup
-    seed: int
-    trust_pickle: bool
     model_hash: str | None
 
 
@@ -167,7 +167,7 @@ def _run(assignment: bytes, job: bytes) -> UnitOutput:
         _loan.close()
         _held.clear()
         given: Assignment = pickle.loads(assignment)
-        model = load_model(given.spec, seed=given.seed, trust_pickle=given.trust_pickle)
+        model = load_model(given.spec, seed=given.setup.seed, trust_pickle=given.setup.trust_pickle)
         if given.model_hash not in (None, model.hash):
             raise StressmarkError("A worker loaded a different model. Did its files change during the run?")
         subject = Subject(model, given.setup)

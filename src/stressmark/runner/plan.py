@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo, fie
 from stressmark.core.errors import InputError
 from stressmark.core.references import reference_file, resolve_reference
 from stressmark.core.registry import EVALUATIONS
-from stressmark.core.settings import Count, PlanPath, Settings, Whole, fault_at, tidy_keys
+from stressmark.core.settings import Count, Duration, PlanPath, Settings, Whole, fault_at, tidy_keys
 from stressmark.data.spec import DataSpec
 from stressmark.evaluations.base import EvaluationSettings, KeepExamples
 from stressmark.models.spec import ModelSpec
@@ -55,6 +55,7 @@ def _device(given: object) -> str:
     return text
 
 
+Device = Annotated[str, BeforeValidator(_device)]
 ChosenEvaluation = Annotated[SerializeAsAny[EvaluationSettings], BeforeValidator(_choose_evaluation)]
 
 
@@ -71,10 +72,11 @@ class Plan(Settings, frozen=True):
     keep_examples: Annotated[KeepExamples, BeforeValidator(_keep_examples)] = Field(
         "auto", description="all, none, or a number. By default, all up to 200 million input values."
     )
-    device: Annotated[str, BeforeValidator(_device)] = Field("auto", description="cpu, cuda or cuda:N.")
+    device: Device = Field("auto", description="cpu, cuda or cuda:N.")
     threads: Count | None = Field(None, description="CPU threads in each worker. By default the cores are shared out.")
     batch_size: Count | None = Field(None, description="Samples in each call of the model. By default it is chosen.")
     workers: Count = Field(1, description="Processes that run units side by side.")
+    time_budget: Duration | None = Field(None, description="Such as 5m. What is cut short is marked as partial.")
 
     @model_validator(mode="before")
     @classmethod
@@ -123,12 +125,14 @@ class Plan(Settings, frozen=True):
 
     def paths(self) -> list[Path]:
         """Return the files and folders that the plan reads."""
-        specs = [spec for one in self.evaluations for spec in (self.model_for(one), self.data_for(one))]
+        specs = [
+            spec for one in self.evaluations for spec in (self.model_for(one), self.data_for(one), *one.other_models())
+        ]
         named = [value for spec in specs for key, value in spec if key != "data_dir"]
         return list(dict.fromkeys(path for value in named if (path := _path_in(value))))
 
     def _requirement(self, text: str) -> Requirement:
-        return parse_requirement(text, [(one.title, EVALUATIONS.get(one.kind).metrics) for one in self.evaluations])
+        return parse_requirement(text, self.evaluations)
 
 
 def _completed(evaluation: dict[Any, Any], plan: dict[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from stressmark.core.version import __version__
+from stressmark.data.opening import describe_source
 from stressmark.evaluations.subject import Hardware
 from stressmark.runner.plan import Plan
 from stressmark.runner.staging import Staged
@@ -39,6 +40,7 @@ def model_provenance(staged: Staged) -> dict[str, Any]:
         "std": spec.std,
         "parameters": subject.model.parameters,
         "classes": subject.classes,
+        "spec": spec.recorded(),
     }
 
 
@@ -46,7 +48,8 @@ def data_provenance(staged: Staged) -> dict[str, Any]:
     data = staged.evaluation.context.data
     return {
         "hash": data.hash,
-        "source": staged.data_source,
+        "source": describe_source(staged.data_spec),
+        "reading": staged.data_spec.model_dump(mode="json", include={"limit", "range", "layout", "split"}),
         "size": len(data.samples),
         "drawn": len(data.rows),
         "labelled": data.labels is not None,

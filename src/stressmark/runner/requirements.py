@@ -1,42 +1,43 @@
 """Limits on figures, such as `linf.robust_accuracy >= 0.4`."""
 
+import math
 import operator
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from stressmark.core.errors import InputError, suggest
+from stressmark.core.errors import InputError, listed, suggest
 from stressmark.core.results import Check, Entry
-from stressmark.core.settings import parse_number
+from stressmark.core.settings import format_budget, parse_number, tidy_key
+from stressmark.evaluations.base import EvaluationSettings
 
 COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+# A warning of these kinds says that the figure is too high for certain.
+UNFIT = ("budget_out_of_reach",)
 _FORM = re.compile(
     r"(?P<figure>.+?)(\.(?P<end>low|high))?\s*(?P<comparison>[<>]=?)\s*(?P<limit>[^<>=%]+)(?P<percent>%)?"
 )
+_SELECTOR = re.compile(r"\[([^\[\]]*=[^\[\]]*)\]")
 
 
 @dataclass(frozen=True)
 class Requirement:
-    """It applies to the evaluations called `name`, or without a name to all that have the metric."""
+    """It applies to those entries of the evaluations in `groups` that were asked for and that fit `selector`."""
 
     text: str
-    name: str | None
+    groups: frozenset[int]
+    selector: Mapping[str, str]
     metric: str
     end: str
     comparison: str
     limit: float
 
-    def check(self, entries: Sequence[tuple[Entry, Mapping[str, bool]]]) -> Iterator[Check]:
-        for entry, metrics in entries:
-            if self.name in (None, entry.name) and self.metric in metrics:
-                figure = entry.metrics.get(self.metric)
-                value: float | None = getattr(figure, self.end, None)
-                if entry.status != "done" or entry.partial:
-                    reason = f"the evaluation is {'partial' if entry.status == 'done' else entry.status}"
-                elif value is None:
-                    reason = (figure and figure.reason) or "the evaluation does not give this figure"
-                else:
-                    reason = None
+    def check(self, entries: Sequence[Entry]) -> Iterator[Check]:
+        for entry in entries:
+            if entry.group in self.groups and not entry.baseline and _fits(entry.variant, self.selector):
+                value: float | None = getattr(entry.metrics.get(self.metric), self.end, None)
+                reason = self._objection(entry, value)
                 met = reason is None and value is not None and COMPARISONS[self.comparison](value, self.limit)
                 yield Check(
                     requirement=self.text,
@@ -47,24 +48,65 @@ class Requirement:
                     reason=reason,
                 )
 
+    def _objection(self, entry: Entry, value: float | None) -> str | None:
+        if entry.status != "done" or entry.partial:
+            return f"the evaluation is {'partial' if entry.status == 'done' else entry.status}"
+        if unfit := [one.code for one in entry.findings if one.code in UNFIT and one.level != "note"]:
+            return f"the attack was too weak to tell: see {unfit[0]}"
+        if value is None:
+            return getattr(entry.metrics.get(self.metric), "reason", None) or "the evaluation does not give this figure"
+        return None
 
-def parse_requirement(text: str, evaluations: Sequence[tuple[str, Mapping[str, bool]]]) -> Requirement:
-    """`evaluations` pairs each name with its metrics, and says of each metric whether it is a rate."""
+
+def parse_requirement(text: str, evaluations: Sequence[EvaluationSettings]) -> Requirement:
     form = _FORM.fullmatch(text.strip().replace("≥", ">=").replace("≤", "<="))
     if form is None:
         raise InputError(f'"{text}" is not a requirement. Write it like "robust_accuracy >= 0.4".')
     # Names and metrics may both hold dots, so the figure is looked up whole rather than split.
-    figures: dict[str, tuple[str | None, str, bool]] = {}
-    for name, metrics in evaluations:
-        for metric, is_rate in metrics.items():
-            figures |= {metric: (None, metric, is_rate), f"{name}.{metric}": (name, metric, is_rate)}
-    if form["figure"] not in figures:
-        raise InputError(f'"{text}": no evaluation gives "{form["figure"]}". {suggest(form["figure"], figures)}')
-    selected, metric, is_rate = figures[form["figure"]]
+    figures: dict[str, dict[int, tuple[str, bool]]] = {}
+    for group, settings in enumerate(evaluations, 1):
+        for metric, is_rate in settings.gated_metrics().items():
+            for spelling in (metric, f"{settings.title}.{metric}"):
+                figures.setdefault(spelling, {})[group] = metric, is_rate
+    figure, selector = (form["figure"], {}) if form["figure"] in figures else _without_selector(form["figure"])
+    if figure not in figures:
+        raise InputError(f'"{text}": no evaluation gives "{figure}" with its settings. {suggest(figure, figures)}')
+    variants = [variant for group in figures[figure] for variant in evaluations[group - 1].variants()]
+    if not any(_fits(variant, selector) for variant in variants):
+        raise InputError(f'"{text}" selects no variant. Choose from: {listed(map(_written, variants), most=12)}.')
+    metric, is_rate = next(iter(figures[figure].values()))
     try:
         limit = parse_number(form["limit"].strip()) / (100 if form["percent"] else 1)
     except ValueError as error:
         raise InputError(f'"{text}": {error}.') from None
     if is_rate and not 0 <= limit <= 1:
         raise InputError(f'"{text}": {metric} is a fraction from 0 to 1. For {limit:g}%, write {limit / 100:g}.')
-    return Requirement(text.strip(), selected, metric, form["end"] or "value", form["comparison"], limit)
+    return Requirement(
+        text.strip(), frozenset(figures[figure]), selector, metric, form["end"] or "value", form["comparison"], limit
+    )
+
+
+def _without_selector(figure: str) -> tuple[str, dict[str, str]]:
+    if not (found := list(_SELECTOR.finditer(figure))):
+        return figure, {}
+    pairs = (pair.partition("=") for pair in found[-1][1].split(","))
+    rest = figure[: found[-1].start()] + figure[found[-1].end() :]
+    return rest.removeprefix("."), {tidy_key(key): value.strip() for key, _, value in pairs}
+
+
+def _fits(variant: Mapping[str, Any], selector: Mapping[str, str]) -> bool:
+    return all(key in variant and _is_value(variant[key], text) for key, text in selector.items())
+
+
+def _is_value(value: object, text: str) -> bool:
+    if not isinstance(value, float):
+        return text in (value, str(value).partition(":")[0])
+    try:
+        return math.isclose(value, parse_number(text), rel_tol=1e-6)
+    except ValueError:
+        return False
+
+
+def _written(variant: Mapping[str, Any]) -> str:
+    pairs = (f"{key}={format_budget(value) if isinstance(value, float) else value}" for key, value in variant.items())
+    return f"[{','.join(pairs)}]"

@@ -1,5 +1,7 @@
 """Runs the units that the store does not hold yet, each once those that it needs are there."""
 
+import math
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
@@ -12,12 +14,14 @@ from stressmark.store.units import UnitCache, UnitOutput
 
 @dataclass
 class Schedule:
-    """`cost` counts this invocation's work, also when it ends in an error."""
+    """`cost` counts this invocation's work, also when it ends in an error. `deadline` is a `time.time()`."""
 
     cache: UnitCache
     witness: Sequence[float]
     meters: Sequence[MeterSettings]
+    deadline: float = math.inf
     cost: Cost = field(default_factory=Cost)
+    skipped: set[str] = field(default_factory=set)
 
     def outstanding(self, units: Sequence[Unit]) -> list[Unit]:
         """Return the units to run. A meter must hear them all, and a unit that runs again outdates its dependants."""
@@ -37,9 +41,14 @@ class Schedule:
                 unit = next((unit for unit in waiting if unfinished.isdisjoint(unit.needs)), None)
                 if unit is None:
                     break
+                share = executor.slots * unit.weight / max(sum(other.weight for other in waiting), 1)
                 waiting.remove(unit)
-                running[executor.submit(self._job(unit))] = unit
-            if not running:
+                if unit.optional and time.time() > self.deadline:
+                    self.skipped.add(unit.key)
+                    unfinished.remove(unit.key)
+                else:
+                    running[executor.submit(self._job(unit, share))] = unit
+            if unfinished and not running:
                 raise RuntimeError("Some units wait for one another.")
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 unit, output = running.pop(future), future.result()
@@ -48,5 +57,11 @@ class Schedule:
                 self.cost += output.cost
                 advance(unit.weight)
 
-    def _job(self, unit: Unit) -> Job:
-        return Job(unit.key, unit.work, unit.load_inputs(), [self.cache.load(key) for key in unit.needs], self.meters)
+    def _job(self, unit: Unit, share: float) -> Job:
+        needed = [self.cache.load(key) for key in unit.needs]
+        return Job(unit.key, unit.work, unit.load_inputs(), needed, self.meters, share_of_time(self.deadline, share))
+
+
+def share_of_time(deadline: float, share: float) -> float:
+    """Return the moment at which `share` of the time until `deadline` is used."""
+    return deadline if deadline == math.inf else time.time() + min(share, 1) * (deadline - time.time())

@@ -8,8 +8,9 @@ import torch
 
 from stressmark.core.errors import InputError
 from stressmark.core.registry import EVALUATIONS
-from stressmark.data.opening import describe_source, open_data
+from stressmark.data.opening import open_data
 from stressmark.data.selection import Selection
+from stressmark.data.spec import DataSpec
 from stressmark.evaluations.base import Context, Evaluation, EvaluationSettings
 from stressmark.evaluations.subject import Hardware, Setup, Subject
 from stressmark.models.loading import Model, load_model
@@ -27,17 +28,18 @@ class Staged:
     settings: EvaluationSettings
     evaluation: Evaluation
     assignment: Assignment
-    data_source: str
+    data_spec: DataSpec
     seconds: float
 
 
-def choose_hardware(plan: Plan) -> Hardware:
-    device = torch.device(plan.device if plan.device != "auto" else "cuda" if torch.cuda.is_available() else "cpu")
+def choose_hardware(
+    wanted: str, threads: int | None = None, batch_size: int | None = None, workers: int = 1
+) -> Hardware:
+    device = torch.device(wanted if wanted != "auto" else "cuda" if torch.cuda.is_available() else "cpu")
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"device {plan.device}: this machine has {torch.cuda.device_count()} usable GPUs. Use cpu.")
+        raise InputError(f"device {wanted}: this machine has {torch.cuda.device_count()} usable GPUs. Use cpu.")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = plan.threads or max(1, min(cores, torch.get_num_threads()) // plan.workers)
-    return Hardware(device, threads, plan.batch_size)
+    return Hardware(device, threads or max(1, min(cores, torch.get_num_threads()) // workers), batch_size)
 
 
 def stage(plan: Plan, hardware: Hardware, *, trust_pickle: bool) -> list[Staged]:
@@ -55,7 +57,9 @@ def stage(plan: Plan, hardware: Hardware, *, trust_pickle: bool) -> list[Staged]
         model, pair, started = models[id(model_spec)], (id(model_spec), id(data_spec)), time.perf_counter()
         if pair not in contexts:
             data = open_data(data_spec, seed=plan.seed, class_names=model.class_names)
-            contexts[pair] = Context(Subject(model, _setup(data, hardware)), data, plan.seed, plan.keep_examples)
+            contexts[pair] = Context(
+                Subject(model, _setup(data, hardware, plan.seed, trust_pickle)), data, plan.seed, plan.keep_examples
+            )
         for meter in settings.meters:
             meter_function(meter)
         try:
@@ -63,13 +67,12 @@ def stage(plan: Plan, hardware: Hardware, *, trust_pickle: bool) -> list[Staged]
         except InputError as error:
             raise InputError(f'"{settings.title}": {error}' if len(plan.evaluations) > 1 else str(error)) from error
         model_hash = model.hash if model.reusable and isinstance(model_spec.source, str) else None
-        assignment = Assignment(model_spec, contexts[pair].subject.setup, plan.seed, trust_pickle, model_hash)
-        staged.append(
-            Staged(settings, evaluation, assignment, describe_source(data_spec), time.perf_counter() - started)
-        )
+        assignment = Assignment(model_spec, contexts[pair].subject.setup, model_hash)
+        staged.append(Staged(settings, evaluation, assignment, data_spec, time.perf_counter() - started))
     return staged
 
 
-def _setup(data: Selection, hardware: Hardware) -> Setup:
+def _setup(data: Selection, hardware: Hardware, seed: int, trust_pickle: bool) -> Setup:
     samples = data.samples.read(data.rows[:SETUP_SAMPLES].tolist())
-    return Setup([sample.numpy() for sample in samples], data.low, data.high, hardware)
+    classes = data.label_span.highest + 1 if data.label_span else 0
+    return Setup([sample.numpy() for sample in samples], data.low, data.high, hardware, classes, seed, trust_pickle)

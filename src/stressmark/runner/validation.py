@@ -31,6 +31,8 @@ def dotted(location: Location) -> str:
 def argument_of(location: Location) -> str:
     """Return the keyword of `attack` that a location in its plan came from."""
     keys = [part for part in location if isinstance(part, str) and part not in ("source", "kind", "evaluations")]
+    if keys[:1] in (["surrogate"], ["defense"]):
+        return "_".join(keys[:2]) if keys[0] == "surrogate" else "defense"
     return keys[-1] if keys else "the plan"
 
 

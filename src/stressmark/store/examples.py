@@ -14,11 +14,11 @@ Values = NDArray[np.float32]
 
 @dataclass(frozen=True)
 class Example:
-    """`changed` is the input that the model got wrong, or None where no such input was found."""
+    """`changed` has the inputs that attacks made of it, from the smallest budget up. It may be empty."""
 
     index: int
     clean: Values
-    changed: Values | None
+    changed: Sequence[Values]
 
 
 def encode_examples(examples: Sequence[Example]) -> bytes:
@@ -26,7 +26,7 @@ def encode_examples(examples: Sequence[Example]) -> bytes:
         {
             "index": pa.array([example.index for example in examples], pa.int64()),
             "shape": pa.array([example.clean.shape for example in examples], pa.list_(pa.int32())),
-            "clean": _flattened([example.clean for example in examples]),
+            "clean": _flattened([[example.clean] for example in examples]),
             "changed": _flattened([example.changed for example in examples]),
         }
     )
@@ -49,18 +49,14 @@ def read_examples(path: Path) -> Iterator[Example]:
     with pq.ParquetFile(path, page_checksum_verification=True) as file:
         for batch in file.iter_batches(batch_size=8, use_threads=False):
             for index, shape, clean, changed in zip(*batch.columns, strict=True):
-                changed_values = _shaped(changed, shape) if changed.is_valid else None
-                yield Example(index.as_py(), _shaped(clean, shape), changed_values)
+                yield Example(index.as_py(), _shaped(clean, shape)[0], _shaped(changed, shape))
 
 
-def _flattened(arrays: Sequence[Values | None]) -> pa.Array:
-    offsets = np.cumsum([0, *(0 if array is None else array.size for array in arrays)])
-    values = np.concatenate([np.empty(0, np.float32), *(array.ravel() for array in arrays if array is not None)])
-    return pa.LargeListArray.from_arrays(
-        offsets, values, mask=pa.array([array is None for array in arrays], pa.bool_())
-    )
+def _flattened(rows: Sequence[Sequence[Values]]) -> pa.Array:
+    offsets = np.cumsum([0, *(sum(array.size for array in row) for row in rows)])
+    values = np.concatenate([np.empty(0, np.float32), *(array.ravel() for row in rows for array in row)])
+    return pa.LargeListArray.from_arrays(offsets, values)
 
 
-def _shaped(values: pa.Scalar, shape: pa.Scalar) -> Values:
-    shaped: Values = values.values.to_numpy().reshape(shape.as_py())
-    return shaped
+def _shaped(values: pa.Scalar, shape: pa.Scalar) -> list[Values]:
+    return list(values.values.to_numpy().reshape(-1, *shape.as_py()))

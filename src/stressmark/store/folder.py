@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from stressmark.core.errors import InputError, describe, listed
 from stressmark.core.files import missing, read_text, replacing, write_text
+from stressmark.core.hashing import digest, digest_file
 from stressmark.core.results import FORMAT, Entry, Results
 from stressmark.store.examples import Example, read_examples
 from stressmark.store.units import UnitCache
@@ -81,9 +82,10 @@ class RunFolder:
             earlier = _files_of(self.read_results())
         except InputError:
             earlier = set()
+        complete = Results.model_validate_json(results_json(results))
         self.report_file.unlink(missing_ok=True)
         write_text(self.plan_file, plan)
-        write_text(self.results_file, results_json(results))
+        write_text(self.results_file, results_json(results.model_copy(update={"seal": seal_of(complete)})))
         for name in earlier - _files_of(results):
             if re.fullmatch(r"(samples|examples)/[\w-]+\.parquet", name):
                 (self.path / name).unlink(missing_ok=True)
@@ -114,6 +116,10 @@ class RunFolder:
             with self._reading(name) as path:
                 yield from read_examples(path)
 
+    def digest_of(self, name: str) -> str:
+        with self._reading(name) as path:
+            return digest_file(path)
+
     @contextmanager
     def _reading(self, name: str) -> Iterator[Path]:
         # The results may be someone else's, so a name in them must not lead out of the folder.
@@ -121,7 +127,7 @@ class RunFolder:
             raise InputError(f'{self.results_file} names "{name}", which is outside the run folder.')
         try:
             yield self.path / name
-        except (OSError, pa.ArrowException) as error:
+        except (OSError, ValueError, pa.ArrowException) as error:
             raise InputError(
                 f"{self.path / name} is missing or damaged ({describe(error)}). Run the plan again to restore it."
             ) from error
@@ -129,6 +135,11 @@ class RunFolder:
 
 def results_json(results: Results) -> str:
     return json.dumps(results.model_dump(mode="json"), indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def seal_of(results: Results) -> str:
+    # Of the keys that were stored, so that a later version's new fields leave an older seal whole.
+    return digest(json.dumps(results.model_dump(mode="json", exclude={"seal"}, exclude_unset=True), sort_keys=True))
 
 
 def slug(name: str) -> str:

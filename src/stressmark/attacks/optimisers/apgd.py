@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from stressmark.attacks.optimisers.rules import Position, Rule, State
-from stressmark.attacks.threats.balls import Ball
+from stressmark.attacks.threats.ball import Ball
 
 NEW_STEP_WEIGHT = 0.75
 ENOUGH_RISES = 0.75
@@ -61,4 +61,35 @@ class ApgdSteps(Rule):
             halved=stalled,
         )
         back = stalled[:, None]
-        return torch.where(back, at.best, at.point), torch.where(back, state["best_gradient"], at.gradient)
+        return torch.where(back, at.best.point, at.point), torch.where(back, state["best_gradient"], at.gradient)
+
+
+@dataclass(frozen=True)
+class SparseApgdSteps(Rule):
+    """Auto-PGD for L1 (Croce and Hein, 2021, arXiv:2103.01208): steps on a share of the values, which it adapts."""
+
+    def advance(self, at: Position, threat: Ball, state: State) -> Tensor:
+        point, gradient = at.point, at.gradient
+        if not state:
+            changed = (point != threat.clean).sum(1)
+            state.update(
+                length=torch.full_like(at.value, threat.eps),
+                changed=changed,
+                count=changed / 1.5,
+                best_value=at.value,
+                best_gradient=gradient.clone(),
+            )
+        improved = at.value > state["best_value"]
+        state["best_gradient"][improved] = gradient[improved]
+        state["best_value"] = torch.where(improved, at.value, state["best_value"])
+        if at.step and at.step % max(int(0.04 * self.steps), 1) == 0:
+            changed = (at.best.point != threat.clean).sum(1)
+            sparser = changed < 0.95 * state["changed"]
+            length = torch.where(sparser, threat.eps, (state["length"] / 1.5).clamp(min=threat.eps / 10))
+            state.update(length=length, changed=changed, count=changed / 1.5)
+            point = torch.where(sparser[:, None], at.best.point, point)
+            gradient = torch.where(sparser[:, None], state["best_gradient"], gradient)
+        place = state["count"].ceil().long().clamp(1, gradient.shape[1]) - 1
+        least = gradient.abs().topk(int(place.max()) + 1).values.gather(1, place[:, None])
+        signs = gradient.sign() * (gradient.abs() >= least)
+        return threat.project(point + signs * (state["length"] / signs.abs().sum(1).clamp(min=1))[:, None])

@@ -2,14 +2,17 @@
 
 import math
 import threading
-from dataclasses import dataclass, fields
+import time
+from dataclasses import dataclass
 from typing import Protocol, Self
 
 import torch
 from torch import Tensor
 
+from stressmark.attacks.draws import cautious, cautious_scores
+from stressmark.attacks.optimisers.ascent import Ascent
 from stressmark.attacks.optimisers.rules import Position, Rule, State
-from stressmark.attacks.threats.balls import Ball
+from stressmark.attacks.threats.ball import Ball
 from stressmark.core.packing import Rows
 from stressmark.models.prepared.engine import Engine
 
@@ -28,31 +31,76 @@ class Objective(Protocol):
     def lead(self, scores: Tensor) -> Tensor:
         """By how much the goal is met: negative while the model holds."""
 
+    def towards(self, scores: Tensor, rank: int) -> Self:
+        """The objective of the way to the goal that ranks so by `scores`."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    """When rows end before their last step.
+
+    If `early`, a row ends once it is clearly past the goal. With `smallest`, the loop keeps the smallest such point,
+    and a row ends only within that distance. If `hasty`, a row whose first step looks sure to succeed ends there
+    unscored, since the judge scores it anyway. After `deadline` every row ends, once it has taken a step.
+    """
+
+    early: bool = False
+    smallest: float | None = None
+    hasty: bool = False
+    deadline: float = math.inf
+    stop: threading.Event | None = None
+
 
 @dataclass
-class Ascent:
-    """For each attempt: its best point, what the model said there, and what it cost."""
+class _Rows:
+    """The attempts that are still going."""
 
-    point: Tensor
-    value: Tensor
-    lead: Tensor
-    scores: Tensor
-    forward: Tensor
-    backward: Tensor
-    guided: Tensor
-    spoiled: Tensor
-    unscored: Tensor
+    model: Engine
+    objective: Objective
+    threat: Ball
+    enough: Tensor
+    measured: bool
+    best: Ascent | None = None
 
-    def take(self, rows: Rows) -> "Ascent":
-        return Ascent(*(getattr(self, field.name)[rows] for field in fields(self)))
+    def take(self, rows: Tensor) -> "_Rows":
+        best = self.best and self.best.take(rows)
+        return _Rows(
+            self.model, self.objective.take(rows), self.threat.take(rows), self.enough[rows], self.measured, best
+        )
 
-    def put(self, rows: Rows, part: "Ascent") -> None:
-        for field in fields(self):
-            getattr(self, field.name)[rows] = getattr(part, field.name)
+    def look(self, points: Tensor) -> Tensor:
+        shown = self.threat.shown(points)
+        scores = cautious_scores(self.model, shown, self.threat.packing, self.objective.lead)
+        self._record(shown, scores)
+        return self.objective.lead(scores)
 
-    @staticmethod
-    def join(parts: list["Ascent"]) -> "Ascent":
-        return Ascent(*(torch.cat([getattr(part, field.name) for part in parts]) for field in fields(Ascent)))
+    def slope(self, points: Tensor, objective: Objective) -> tuple[Tensor, Tensor]:
+        """Return the scores, and the gradient as a mean over the draws of a random model."""
+        shown, draws, total = self.threat.shown(points), [], None
+        for _ in range(self.model.draws):
+            scores, gradient = self.model.gradients(
+                shown, self.threat.packing, lambda s, at: objective.take(at).value(s)
+            )
+            draws.append(scores)
+            total = gradient if total is None else total.lerp_(gradient, 1 / len(draws))
+        assert total is not None
+        best = self._record(shown, scores := cautious(draws, objective.lead))
+        best.backward += self.model.draws
+        best.inspect(total)
+        return scores, total
+
+    def slope_towards(self, points: Tensor, scores: Tensor, rank: int) -> tuple[Tensor, Tensor]:
+        objective = self.objective.towards(scores, rank)
+        scores, gradient = self.slope(points, objective)
+        return objective.value(scores), gradient
+
+    def _record(self, shown: Tensor, scores: Tensor) -> Ascent:
+        self.best = self.best or Ascent.before(shown, scores)
+        lead = self.objective.lead(scores)
+        distance = self.threat.distance(shown).masked_fill_(lead <= self.enough, math.inf) if self.measured else None
+        self.best.keep_better(shown, self.objective.value(scores), lead, scores, distance)
+        self.best.forward += self.model.draws
+        return self.best
 
 
 def ascend(
@@ -61,83 +109,55 @@ def ascend(
     threat: Ball,
     start: Tensor,
     rule: Rule,
+    ending: Ending | None = None,
     *,
     owners: Tensor | None = None,
     enough: Tensor | None = None,
-    hasty: bool = False,
-    stop: threading.Event | None = None,
 ) -> Ascent:
     """Return each row's best visited point: the one furthest past the goal, or else the one of highest value.
 
-    A row ends once its lead is above `enough`, and so do the rows with the same number in `owners`. The model's
-    batches are cut anew from the rows that remain, so they stay full. `guided` says that a row ever had a gradient
-    to follow, and `spoiled` that one held NaN or infinity.
-
-    If `hasty`, a row whose first step looks sure to succeed ends there `unscored`: the judge scores it anyway.
+    A row is clearly past the goal when its lead is above `enough`. When it ends, so do the rows with the same number
+    in `owners`. The model's batches are cut anew from the rows that remain, so they stay full.
     """
-    rows, point = torch.arange(len(start), device=start.device), start
-    owners = rows if owners is None else owners
+    ending, positions, point = ending or Ending(), torch.arange(len(start), device=start.device), start
+    owners, enough = positions if owners is None else owners, start.new_zeros(len(start)) if enough is None else enough
+    rows = _Rows(model, objective, threat, enough, ending.smallest is not None)
     state: State = {}
+    ended_early: list[tuple[Tensor, Ascent]] = []
     for step in range(rule.steps + 1):
-        if stop is not None and stop.is_set():
+        if ending.stop is not None and ending.stop.is_set():
             raise InterruptedError
-        last = step == rule.steps
-        scores, gradient = (
-            (model.scores(point, threat.packing), None) if last else _ask(model, objective, threat, point)
-        )
-        if step == 0:
-            result, best = _nothing_yet(start, scores), _nothing_yet(start, scores)
-        value = objective.value(scores)
-        _keep_better(best, point, value, objective.lead(scores), scores)
-        best.forward += 1
-        if gradient is None:
+        if step == rule.steps or (step and time.time() > ending.deadline):
+            rows.look(point)
             break
-        _inspect(best, gradient)
-        at = Position(step, point, value, gradient, best.point)
-        point = rule.advance(at, threat, state)
-        if enough is not None and (point.is_cpu or step % GPU_STEPS_BETWEEN_LOOKS == 0):
-            through = best.lead > enough
-            if hasty and step == 0:
-                best.unscored = ~through & (((point - at.point) * gradient).sum(1) > SURE_GAIN * value.abs())
-                best.point[best.unscored], best.lead[best.unscored] = point[best.unscored], math.inf
-                through |= best.unscored
-            if through.any():
-                ended = torch.isin(owners, owners[through])
-                if ended.all():
-                    break
-                result.put(rows[ended], best.take(ended))
+        scores, gradient = rows.slope(point, rows.objective)
+        assert rows.best is not None
+        value, lead = rows.objective.value(scores), rows.objective.lead(scores) - rows.enough
+        at = Position(step, point, value, lead, scores, gradient, rows.best, rows)
+        point = rule.advance(at, rows.threat, state)
+        if ending.early and (point.is_cpu or step % GPU_STEPS_BETWEEN_LOOKS == 0):
+            ended = torch.isin(owners, owners[_through(at, point, rows, ending)])
+            if ended.all():
+                break
+            if ended.any():
+                ended_early.append((positions[ended], rows.best.take(ended)))
                 going = torch.where(~ended)[0]
-                rows, owners, enough, point = rows[going], owners[going], enough[going], point[going]
-                best, objective, threat = best.take(going), objective.take(going), threat.take(going)
+                positions, owners, point, rows = positions[going], owners[going], point[going], rows.take(going)
                 state = {name: tensor[going] for name, tensor in state.items()}
-    result.put(rows, best)
-    return result
+    assert rows.best is not None
+    if not ended_early:
+        return rows.best
+    places, parts = zip(*ended_early, (positions, rows.best), strict=True)
+    return Ascent.join(list(parts)).take(torch.cat(places).argsort())
 
 
-def _ask(model: Engine, objective: Objective, threat: Ball, point: Tensor) -> tuple[Tensor, Tensor]:
-    return model.gradients(point, threat.packing, lambda scores, rows: objective.take(rows).value(scores))
-
-
-def _nothing_yet(start: Tensor, scores: Tensor) -> Ascent:
-    lowest, never = start.new_full((len(start),), -math.inf), start.new_zeros(len(start), dtype=torch.bool)
-    counts, flags = (never.long() for _ in range(2)), (never.clone() for _ in range(3))
-    return Ascent(start.clone(), lowest, lowest.clone(), scores.clone(), *counts, *flags)
-
-
-def _keep_better(best: Ascent, point: Tensor, value: Tensor, lead: Tensor, scores: Tensor) -> None:
-    # A point where the model gives NaN is for the judge to see, so it counts as past the goal.
-    lead = lead.nan_to_num(nan=math.inf, posinf=math.inf)
-    better = torch.where((lead >= 0) | (best.lead >= 0), lead > best.lead, value > best.value)
-    best.value, best.lead = torch.where(better, value, best.value), torch.where(better, lead, best.lead)
-    best.scores = torch.where(better[:, None], scores, best.scores)
-    # Weights of exactly 0 and 1 make this a choice, which is several times faster than `where` on a CPU.
-    best.point.lerp_(point, better[:, None].to(point.dtype))
-
-
-def _inspect(best: Ascent, gradient: Tensor) -> None:
-    """Count the gradient, note whether it can be followed, and zero its entries that are not finite."""
-    size = gradient.abs().amax(1)
-    best.backward += 1
-    best.spoiled |= ~size.isfinite()
-    best.guided |= size > 0
-    gradient.nan_to_num_(0.0, 0.0, 0.0)
+def _through(at: Position, following: Tensor, rows: _Rows, ending: Ending) -> Tensor:
+    best = at.best
+    if ending.smallest is not None:
+        return best.distance.isfinite() & (best.distance <= ending.smallest)
+    if ending.hasty and at.step == 0:
+        following = rows.threat.shown(following)
+        promised = ((following - at.point) * at.gradient).sum(1)
+        best.unscored = (best.lead <= rows.enough) & (promised > SURE_GAIN * at.value.abs())
+        best.point[best.unscored], best.lead[best.unscored] = following[best.unscored], math.inf
+    return best.lead > rows.enough

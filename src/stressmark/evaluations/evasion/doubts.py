@@ -2,79 +2,184 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, Level
+from stressmark.evaluations.evasion.arms import Arm
 from stressmark.evaluations.evasion.figures import Columns
-from stressmark.models.behaviour import Behaviour
 
 # Survivors that no attack could really work on may make up this share of the samples before the figure is void.
 UNTESTED_SHARE = 0.01
 # Accuracy is near chance until it has covered this share of the way from chance to 100%.
 NEAR_CHANCE = 0.15
+USUAL_MARGINS = (1e-3, 100.0)
+# A search is unfinished if the second half of its queries still broke this share of the samples.
+LATE_SHARE = 0.02
+MENDED = {
+    "straight_through": "gradients passed straight through rounding and NaN",
+    "bypassed": "gradients that bypass what comes before the network",
+    "smoothed": "gradients smoothed over nearby inputs",
+    "square": "Square on every survivor",
+    "label_attack": "a search on labels alone",
+}
 
 
-def doubts_about_model(behaviour: Behaviour) -> Iterator[Finding]:
-    if behaviour.random:
+@dataclass(frozen=True)
+class Doubts:
+    """`signals` are the self-checks' counts. `chosen` says that the user set the knowledge, and it is no fallback."""
+
+    samples: Columns
+    signals: Counter[str]
+    arm: Arm
+    chosen: bool
+
+    def about_samples(self, classes: int, labelled: bool) -> Iterator[Finding]:
+        samples, count, failed = self.samples, len(self.samples["correct"]), ~self.samples["evaluated"]
+        if failed.any():
+            cause = Counter(samples["error"][failed]).most_common(1)[0][0]
+            message = (
+                f"{failed.sum()} of {count} samples could not be evaluated, and count against the model. The commonest "
+                f"cause was: {cause}. Each sample's own is in the table's error column."
+            )
+            yield Finding(level="warning", code="not_evaluated", message=message)
+        accuracy, chance = samples["correct"].mean(), 1 / classes
+        if labelled and not failed.all() and accuracy < chance + NEAR_CHANCE * (1 - chance):
+            message = (
+                f"Clean accuracy is {accuracy:.1%}, and guessing gives {chance:.1%}. The likely causes are missing or "
+                "wrong normalisation (--mean, --std), a label order that is not the model's (--class-names), and "
+                "weights that were not loaded (--weights)."
+            )
+            yield Finding(level="warning", code="near_chance", message=message)
+        margins = np.abs(samples["clean_margin"][np.isfinite(samples["clean_margin"])])
+        if len(margins) and not USUAL_MARGINS[0] < (typical := np.median(margins)) < USUAL_MARGINS[1]:
+            message = (
+                f"The scores have an extreme scale: the typical margin is {typical:.3g}. The built-in attacks use "
+                "losses that work at any scale, but plain cross-entropy, as in other tools, may have no gradient."
+            )
+            yield Finding(level="note", code="extreme_scale", message=message)
+
+    def about_attacks(self, *, unbounded: bool) -> Iterator[Finding]:
+        """`unbounded` says that the budget lets every input become any other."""
+        yield from self._gradients()
+        yield from self._rivals()
+        yield from self._escalation()
+        yield from self._searches(unbounded)
+        yield from self._surrogate()
+
+    @property
+    def _survivors(self) -> NDArray[np.bool_]:
+        samples = self.samples
+        survivors: NDArray[np.bool_] = samples["evaluated"] & ~samples["success"] & (samples["goal_share"] <= 0.5)
+        return survivors
+
+    def _level(self, affected: NDArray[Any]) -> Level:
+        untested = affected & self._survivors & ~self.samples["tested"]
+        return "error" if untested.mean() > UNTESTED_SHARE else "warning"
+
+    def _gradients(self) -> Iterator[Finding]:
+        causes = {
+            "nan_gradient": ("held NaN or infinity", "a square root, logarithm or division at zero"),
+            "zero_gradient": (
+                "was zero wherever it was taken",
+                "rounding, a custom backward pass or a saturated output",
+            ),
+        }
+        for column, (fault, cause) in causes.items():
+            if (affected := self.samples[column]).any():
+                level = self._level(affected)
+                advice = (
+                    "That is no sign of robustness. Use auto, which goes on without it."
+                    if level == "error" and not self.arm.thorough
+                    else ""
+                )
+                message = f"The gradient {fault} for {affected.sum()} samples. Look for {cause} in the model. {advice}"
+                yield Finding(level=level, code=f"{column}s", message=message.strip())
+        if (invalid := self.samples["invalid_proposals"] > 0).any():
+            message = (
+                f"{self.samples['invalid_proposals'].sum()} proposals were beyond the budget, out of range or not "
+                "finite, and did not count. Make the attack clip to eps and to the input's range."
+            )
+            yield Finding(level=self._level(invalid), code="invalid_examples", message=message)
+
+    def _rivals(self) -> Iterator[Finding]:
+        signals = self.signals
+        for code, rival in (("black_box_better", "A search without gradients"), ("noise_better", "Random noise")):
+            if signals[code]:
+                message = f"{rival} got further than the model's own gradients on some samples, so those mislead."
+                yield Finding(level="warning", code=code, message=message)
+        if signals["outdone"]:
+            message = (
+                f"A short search without gradients got much further than the attack on {signals['outdone']} of "
+                f"{signals['checked']} survivors that were checked, and broke {signals['missed']}. The figure, which "
+                "leaves those out, is too high. Use auto."
+            )
+            level: Level = "error" if 2 * signals["outdone"] >= signals["checked"] else "warning"
+            yield Finding(level=level, code="attack_outdone", message=message)
+        if signals["unbounded_gradients_failed"]:
+            message = "With no limit on the change, following the gradients still changed no answer, so they mislead."
+            level, advice = ("warning", "") if self.arm.thorough else ("error", " Use auto.")
+            yield Finding(level=level, code="unbounded_gradients_failed", message=message + advice)
+
+    def _escalation(self) -> Iterator[Finding]:
+        if self.signals["escalated"]:
+            tried = "; ".join(words for name, words in MENDED.items() if self.signals[name]) or "nothing else"
+            message = (
+                f"The gradients were missing or misled, so auto escalated on {self.signals['escalated']} samples to: "
+                f"{tried}."
+            )
+            yield Finding(level="note", code="escalated", message=message)
+
+    def _searches(self, unbounded: bool) -> Iterator[Finding]:
+        samples, survivors, access = self.samples, self._survivors, self.arm.access
+        if self.signals["unbounded_attack_failed"] or (unbounded and survivors.any()):
+            message = (
+                "Samples stood even with no limit on the change. No useful model does that, so the attack failed, or "
+                "the model's answer does not depend on its input. Check the model, and use auto or more steps."
+            )
+            few = not self.signals["unbounded_attack_failed"] and survivors.mean() <= UNTESTED_SHARE
+            yield Finding(level="warning" if few else "error", code="unbounded_attack_failed", message=message)
+        elif self.arm.minimal and (missing := survivors & np.isinf(samples["smallest"])).any():
+            message = (
+                f"No example was found at any distance for {missing.sum()} samples, which the curve counts as "
+                "standing. Take more steps."
+            )
+            most = 2 * missing.sum() > (survivors | samples["success"]).sum() and not self.arm.thorough
+            yield Finding(level="error" if most else "warning", code="no_example", message=message)
+        if self.signals["unguided"] and self._level(survivors) == "error":
+            message = (
+                "Neither the scores nor the labels gave the search anything to follow. Use auto, or a --surrogate."
+            )
+            yield Finding(level="error", code="nothing_to_follow", message=message)
+        late = samples["success"] & (2 * samples["queries"] > (access.queries or np.inf))
+        if late.mean() > LATE_SHARE and survivors.any() and not self.arm.minimal:
+            message = (
+                f"The second half of the {access.queries:,} queries still broke {late.sum()} samples, so more would "
+                "lower the figure. Raise "
+                f"--queries{'' if self.chosen else ', or state this attacker with --knowledge ' + access.knowledge}."
+            )
+            yield Finding(level="warning" if self.chosen else "error", code="unfinished", message=message)
+        elif self.signals["unfinished"]:
+            message = (
+                "The attack was still gaining ground when it stopped, so the figure may be too high. Raise --steps."
+            )
+            yield Finding(level="warning", code="unfinished", message=message)
+
+    def _surrogate(self) -> Iterator[Finding]:
+        tried, right, fooled = (self.signals[name] for name in ("transferred", "surrogate_right", "surrogate_fooled"))
+        if self.arm.surrogate is None or not tried:
+            return
         message = (
-            "The model gives different outputs for the same input. The attacks do not average over its noise, and a "
-            "verdict rests on one draw, so the figures may be too high or too low. Evaluate it with the noise off."
+            f"The surrogate was right on {right} of {tried} clean samples, and the attack fooled it on {fooled}. The "
+            "figure holds for this surrogate only: another, or an attacker who can query the model, may do better."
         )
-        yield Finding(level="error", code="random_model", message=message)
-    if behaviour.batch_dependent:
-        message = (
-            "A sample's outputs depend on the others in its batch, as with batch norm that keeps no statistics, so a "
-            "verdict holds only for one batch. Evaluate the model in the form that is deployed."
+        if 2 * right < tried:
+            message += " Check its weights, mean and std."
+        yield Finding(
+            level="warning" if 2 * right < tried else "note",
+            code="weak_surrogate" if 2 * right < tried else "transfer",
+            message=message,
         )
-        yield Finding(level="error", code="batch_dependent", message=message)
-
-
-def doubts_about_samples(samples: Columns, *, classes: int, labelled: bool, used_gradients: bool) -> Iterator[Finding]:
-    count, failed = len(samples["correct"]), ~samples["evaluated"]
-    if failed.any():
-        cause = Counter(samples["error"][failed]).most_common(1)[0][0]
-        message = (
-            f"{failed.sum()} of {count} samples could not be evaluated, and count against the model. The commonest "
-            f"cause was: {cause}. Each sample's own is in the table's error column."
-        )
-        yield Finding(level="warning", code="not_evaluated", message=message)
-    accuracy, chance = samples["correct"].mean(), 1 / classes
-    if labelled and not failed.all() and accuracy < chance + NEAR_CHANCE * (1 - chance):
-        message = (
-            f"Clean accuracy is {accuracy:.1%}, and guessing gives {chance:.1%}. The likely causes are missing or "
-            "wrong normalisation (--mean, --std), a label order that is not the model's (--class-names), and weights "
-            "that were not loaded (--weights)."
-        )
-        yield Finding(level="warning", code="near_chance", message=message)
-    yield from _doubts_about_survivors(samples, used_gradients)
-
-
-def _doubts_about_survivors(samples: Columns, used_gradients: bool) -> Iterator[Finding]:
-    survivors = samples["evaluated"] & ~samples["success"] & (samples["margin"] >= 0)
-    spoiled = survivors & samples["nan_gradient"]
-    blind = survivors & ~samples["had_gradient"]
-    if spoiled.any():
-        message = (
-            f"The gradient held NaN or infinity for {spoiled.sum()} surviving samples, so they were not fully "
-            "attacked. Look for a square root, logarithm or division at zero in the model."
-        )
-        yield _by_share(spoiled, "nan_gradients", message)
-    if used_gradients and (flat := blind & ~spoiled).any():
-        message = (
-            f"The gradient was zero wherever it was taken for {flat.sum()} surviving samples, so the attack had "
-            "nothing to follow, which is no sign of robustness. Look for rounding, detach(), no_grad() or a saturated "
-            "output in the model, and evaluate it without that step."
-        )
-        yield _by_share(flat, "zero_gradients", message)
-    if (invalid := samples["invalid_proposals"] > 0).any():
-        message = (
-            f"{samples['invalid_proposals'].sum()} proposals were beyond the budget, out of range or not finite, and "
-            "did not count. Make the attack clip to eps and to the input's range."
-        )
-        yield _by_share(blind & invalid, "invalid_examples", message)
-
-
-def _by_share(untested: NDArray[np.bool_], code: str, message: str) -> Finding:
-    return Finding(level="error" if untested.mean() > UNTESTED_SHARE else "warning", code=code, message=message)

@@ -1,6 +1,9 @@
-"""The evasion evaluation: for each block, one unit that scores it clean and one that attacks it."""
+"""The evasion evaluation: an entry for each arm and budget."""
 
-from functools import cached_property
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Set
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -8,22 +11,17 @@ import numpy as np
 import pyarrow as pa
 
 from stressmark.core.errors import InputError
-from stressmark.core.hashing import digest
 from stressmark.core.registry import EVALUATIONS
-from stressmark.core.results import Finding, Status
+from stressmark.core.results import Cost, Finding, Status
 from stressmark.evaluations.base import Context, Evaluation, Figures, Unit
-from stressmark.evaluations.blocks import split_into_blocks
-from stressmark.evaluations.clean import clean_unit
-from stressmark.evaluations.evasion import figures
-from stressmark.evaluations.evasion.attacking import AttackBlock
-from stressmark.evaluations.evasion.doubts import doubts_about_model, doubts_about_samples
-from stressmark.evaluations.evasion.fitting import check_budget, find_target, review_settings
+from stressmark.evaluations.evasion.arms import Arm, arms_of
+from stressmark.evaluations.evasion.doubts import Doubts
+from stressmark.evaluations.evasion.figures import Columns, Tally, as_columns, no_metrics
+from stressmark.evaluations.evasion.fitting import check_arm, threat_of, widest
+from stressmark.evaluations.evasion.graph import BlockUnits, Graph, graph_of, split_positions
+from stressmark.evaluations.evasion.review import review_attacks, review_budget, review_certificates, review_model
 from stressmark.evaluations.evasion.settings import EvasionSettings
 from stressmark.store.units import UnitCache
-
-VERSION = 1
-# By default, samples are stored until they hold this many values: 65,000 CIFAR images, or 1,300 at 224 pixels.
-KEPT_VALUES = 200_000_000
 
 
 @EVALUATIONS.register("evasion")
@@ -31,102 +29,160 @@ class Evasion(Evaluation):
     """Can small, deliberate changes to an input fool the model?"""
 
     settings_class = EvasionSettings
-    metrics = figures.METRICS
 
     def __init__(self, settings: EvasionSettings, context: Context) -> None:
         super().__init__(settings, context)
-        data, classes = context.data, context.subject.classes
-        self.settings, self.attacks, self.names = settings, settings.attacks(), data.names_for(classes)
-        data.check_classes(classes)
-        check_budget(settings, data)
-        for attack in self.attacks:
-            attack.check()
-        self.target = find_target(settings.target, self.names, classes)
-        everything = data.labels is None or self.target is None
-        self.positions: list[int] = np.flatnonzero(
-            np.ones_like(data.rows) if everything else data.labels != self.target
+        data, subject = context.data, context.subject
+        data.check_classes(subject.classes)
+        names = data.names_for(subject.classes)
+        self.class_names = [names.name(label) for label in range(subject.classes)] if names else None
+        self.settings, self.threat = settings, threat_of(settings, data, names, subject.classes)
+        arms = arms_of(settings, subject)
+        for arm in arms:
+            check_arm(arm, self.threat, subject, data)
+        everything = data.labels is None or self.threat.target is None
+        positions = np.flatnonzero(
+            np.ones_like(data.rows) if everything else data.labels != self.threat.target
         ).tolist()
-        if not self.positions:
+        self.left_out = len(data.rows) - len(positions)
+        self.fitted_on, self.blocks = split_positions(positions, settings, context) if positions else (None, [])
+        if not self.blocks:
             raise InputError(f"Every sample is already of the target class, {settings.target}. Choose another target.")
+        self.graphs = [graph_of(arm, self.threat, settings, context, self.fitted_on, self.blocks) for arm in arms]
 
     def units(self) -> list[Unit]:
-        return [unit for pair in self._pairs for unit in pair]
+        return list({unit.key: unit for graph in self.graphs for unit in graph.units()}.values())
 
-    def reduce(self, cache: UnitCache) -> list[Figures]:
-        outputs = [cache.load(attacked.key) for _, attacked in self._pairs]
-        table = pa.concat_tables([output.table for output in outputs]).sort_by("index")
-        samples, subject = figures.as_columns(table), self.context.subject
-        labelled, not_evaluated = self.context.data.labels is not None, int((~samples["evaluated"]).sum())
-        used_gradients = self.settings.eps > 0 and any("gradients" in attack.needs for attack in self.attacks)
-        unsteady = list(doubts_about_model(subject.behaviour))
-        findings = [
-            *unsteady,
-            *doubts_about_samples(samples, classes=subject.classes, labelled=labelled, used_gradients=used_gradients),
-            *review_settings(self.settings, self.context.data, subject.classes),
-        ]
-        status: Status = "inconclusive" if any(finding.level == "error" for finding in findings) else "done"
-        metrics = figures.metrics_of(
-            samples, labelled=labelled, target=self.target, bounded=not (not_evaluated or unsteady)
-        )
-        if not_evaluated and not (samples["evaluated"] & samples["correct"]).any():
-            status, metrics = "failed", figures.failed_metrics("no sample could be attacked")
-        details = self._details(samples, [output.notes["preparation"] for output in outputs])
-        files = self._example_files(cache)
-        return [Figures(self._variant(), status, len(table), not_evaluated, metrics, findings, details, table, files)]
+    def reduce(self, cache: UnitCache, skipped: Set[str]) -> list[Figures]:
+        return [figures for graph in self.graphs for figures in self._reduce(graph, cache, skipped)]
 
     def failure(self, finding: Finding) -> list[Figures]:
-        count, metrics = len(self.positions), figures.failed_metrics("the evaluation failed")
-        return [Figures(self._variant(), "failed", count, count, metrics, [finding], {"threat": self._threat()})]
-
-    @cached_property
-    def _pairs(self) -> list[tuple[Unit, Unit]]:
-        context, settings, pairs, values = self.context, self.settings, [], 0
-        method = digest(VERSION, settings.method(), self.target, [attack.version for attack in self.attacks])
-        fingerprinted = all(attack.fingerprinted for attack in self.attacks)
-        for block in split_into_blocks(context.data, self.positions, context.subject.device):
-            values += block.size
-            wishes = {"all": None, "none": 0, "auto": None if values <= KEPT_VALUES else 0}
-            keep = context.keep_examples if isinstance(context.keep_examples, int) else wishes[context.keep_examples]
-            clean = clean_unit(block, context)
-            work = AttackBlock(
-                tuple(self.attacks), settings.norm, settings.eps, self.target, context.seed, keep, not settings.meters
+        count, metrics = sum(len(block.positions) for block in self.blocks), no_metrics("the evaluation failed")
+        return [
+            Figures(
+                _variant(arm, eps),
+                "failed",
+                count,
+                count,
+                metrics,
+                [finding],
+                {"threat": self._threat(arm, eps)},
+                baseline=arm.baseline,
             )
-            key, reusable = digest("evasion", method, clean.key, keep), clean.reusable and fingerprinted
-            pairs.append((clean, Unit(key, work, block.load, (clean.key,), len(block.positions), reusable)))
-        return pairs
+            for arm in (graph.arm for graph in self.graphs)
+            for eps in self.threat.entries
+        ]
 
-    def _example_files(self, cache: UnitCache) -> list[Path]:
-        keys = [attacked.key for _, attacked in self._pairs]
+    def _reduce(self, graph: Graph, cache: UnitCache, skipped: Set[str]) -> Iterator[Figures]:
+        arm, blocks = graph.arm, [block for block in graph.blocks if skipped.isdisjoint(unit.key for unit in block)]
+        outputs = {unit.key: cache.load(unit.key) for unit in itertools.chain(graph.fitting, *blocks)}
+        partial = len(blocks) < len(graph.blocks) or any(output.notes.get("partial") for output in outputs.values())
+        files, budgets = self._example_files(blocks, cache), self.threat.entries
+        shared = {
+            "left_out": self.left_out,
+            "fitted_on": len(self.fitted_on.positions) if self.fitted_on else 0,
+            "preparation": min(
+                (outputs[block.attacked.key].notes["preparation"] for block in blocks),
+                key=lambda one: len(one["applied"]),
+            ),
+            "class_names": self.class_names,
+            "defense": arm.model.described([outputs[block.clean.key] for block in blocks]),
+        }
+        for place, eps in enumerate(budgets):
+            parts, signals, costs = [], Counter[str](), dict.fromkeys(outputs, Cost())
+            for block in blocks:
+                attacked, count = outputs[block.attacked.key], len(outputs[block.clean.key].table)
+                part, record = attacked.table.slice(place * count, count), attacked.notes["budgets"][place]
+                parts.append(
+                    part.append_column("certified_radius", outputs[block.certified.key].table[0])
+                    if block.certified
+                    else part
+                )
+                signals.update(record["signals"])
+                costs[block.attacked.key] = Cost(**record["cost"])
+            table = pa.concat_tables(parts).sort_by("index")
+            facts = {
+                "table": table,
+                "example_files": files,
+                "partial": partial,
+                "baseline": arm.baseline,
+                "costs": costs,
+            }
+            yield self._figures(arm, eps, as_columns(table), signals, shared, facts)
+
+    def _figures(
+        self,
+        arm: Arm,
+        eps: float | None,
+        samples: Columns,
+        signals: Counter[str],
+        shared: dict[str, Any],
+        facts: dict[str, Any],
+    ) -> Figures:
+        subject, labelled = self.context.subject, self.context.data.labels is not None
+        findings = list(self._findings(arm, eps, samples, signals, facts["partial"]))
+        status: Status = "inconclusive" if any(finding.level == "error" for finding in findings) else "done"
+        steady = arm.model.draws == 1 and not subject.behaviour.batch_dependent
+        tally = Tally(samples, eps, self.threat.target, labelled, steady, arm.minimal, self.class_names)
+        metrics, not_evaluated = tally.metrics(), int((~samples["evaluated"]).sum())
+        if not_evaluated and not (samples["evaluated"] & samples["correct"]).any():
+            status, metrics = "failed", no_metrics("no sample could be attacked")
+        broke = Counter(name.partition(" (")[0] for name in samples["attack"][samples["success"]] if name)
+        attacks = [
+            {"kind": one.kind, "effort": one.effort(arm.scene(self.threat, eps, subject)), "broke": broke[one.kind]}
+            for one in arm.attacks
+        ]
+        details = {"threat": self._threat(arm, eps), "attacks": attacks, "queries": int(samples["queries"].sum())}
+        details |= {"self_checks": dict(signals), **shared, **tally.details()}
+        return Figures(
+            _variant(arm, eps), status, len(samples["index"]), not_evaluated, metrics, findings, details, **facts
+        )
+
+    def _findings(
+        self, arm: Arm, eps: float | None, samples: Columns, signals: Counter[str], partial: bool
+    ) -> Iterator[Finding]:
+        settings, subject, data, domain = self.settings, self.context.subject, self.context.data, self.threat.domain
+        chosen = bool(
+            settings.knowledge or settings.surrogate or settings.queries or arm.access.knowledge == "transfer"
+        )
+        doubts = Doubts(samples, signals, arm, chosen)
+        free = not (domain.frozen or partial or arm.model.draws > 1) and self.threat.target is None
+        if partial:
+            message = (
+                f"The time budget ran out, so this figure, on {len(samples['index']):,} samples, comes from unfinished "
+                "attacks and meets no requirement. Run the same command with more time."
+            )
+            yield Finding(level="warning", code="partial", message=message)
+        yield from review_model(arm, subject, chosen=chosen)
+        yield from doubts.about_samples(subject.classes, data.labels is not None)
+        yield from doubts.about_attacks(unbounded=free and eps is not None and eps >= widest(self.threat, data))
+        yield from review_budget(self.threat, eps or 0.0, data)
+        yield from review_attacks(arm, self.threat, eps, subject)
+        if settings.certify and not arm.baseline:
+            yield review_certificates(settings.certify, settings.certify_draws)
+
+    def _example_files(self, blocks: list[BlockUnits], cache: UnitCache) -> list[Path]:
+        keys = [block.attacked.key for block in blocks]
         if isinstance(room := self.context.keep_examples, int):
             for key in keys:
                 room -= cache.trim_examples(key, room)
         return [file for key in keys if (file := cache.examples_file(key))]
 
-    def _variant(self) -> dict[str, Any]:
-        return {"eps": self.settings.eps}
-
-    def _threat(self) -> dict[str, Any]:
-        data, target = self.context.data, self.target
-        target_name = None if target is None else self.names.name(target) if self.names else str(target)
-        threat = {"norm": self.settings.norm, "eps": self.settings.eps, "low": data.low, "high": data.high}
-        return threat | {"target": target, "target_name": target_name, "knowledge": "gradients", "values": "float32"}
-
-    def _details(self, samples: figures.Columns, preparations: list[dict[str, Any]]) -> dict[str, Any]:
-        classes, targeted = self.context.subject.classes, self.target is not None
-        attacks = [
-            {
-                "kind": attack.kind,
-                "effort": attack.effort(classes, targeted),
-                "broke": int((samples["attack"] == attack.kind).sum()),
-            }
-            for attack in self.attacks
-        ]
+    def _threat(self, arm: Arm, eps: float | None) -> dict[str, Any]:
+        target, subject = self.threat.target, self.context.subject
+        surrogate = arm.surrogate and arm.attacked(subject).model
         return {
-            "threat": self._threat(),
-            "attacks": attacks,
-            "left_out": len(self.context.data.rows) - len(self.positions),
-            "largest_change": figures.largest_changes(samples),
-            "preparation": min(preparations, key=lambda preparation: len(preparation["applied"])),
-            "class_names": [self.names.name(label) for label in range(classes)] if self.names else None,
-            "per_class": [] if self.context.data.labels is None else figures.per_class(samples, self.names),
+            "norm": self.threat.norm,
+            "eps": eps,
+            **asdict(self.threat.domain),
+            "target": target,
+            "target_name": None if target is None else self.class_names[target] if self.class_names else str(target),
+            "knowledge": arm.access.knowledge,
+            "queries": arm.access.queries,
+            "surrogate": surrogate and {"source": surrogate.description, "hash": surrogate.hash},
+            "random": arm.model.draws > 1,
         }
+
+
+def _variant(arm: Arm, eps: float | None) -> dict[str, Any]:
+    return {"eps": eps, **dict(arm.variant)}

@@ -1,78 +1,139 @@
 """From the per-sample table to metrics. A sample that was not evaluated stays in n and counts against the model."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stressmark.core.classes import ClassNames
 from stressmark.core.intervals import median, rate, undefined
 from stressmark.core.results import Better, Bound, Metric
-from stressmark.evaluations.evasion.attacking import NORMS
+from stressmark.evaluations.evasion.settings import SIZES
 
 Columns = dict[str, NDArray[Any]]
 
-RATES = ("clean_accuracy", "robust_accuracy", "attack_success_rate", "target_hit_rate", "flip_rate")
-METRICS = dict.fromkeys(RATES, True) | {f"median_{norm}": False for norm in NORMS}
+CONTRACT = ("clean_accuracy", "robust_accuracy", "attack_success_rate", "target_hit_rate")
+CURVE_POINTS = 40
 
 
 def as_columns(table: pa.Table) -> Columns:
-    return {name: table[name].to_numpy() for name in table.column_names}
+    return {name: table[name].to_numpy(zero_copy_only=False) for name in table.column_names}
 
 
-def metrics_of(samples: Columns, *, labelled: bool, target: int | None, bounded: bool) -> dict[str, Metric]:
-    """`bounded` says that a stronger attack is the only thing that could change the figures."""
-    upper: Bound = "upper" if bounded else "neither"
-    lower: Bound = "lower" if bounded else "neither"
-    correct, doubtful = samples["correct"], ~samples["evaluated"]
-    if labelled:
-        metrics = {
-            "clean_accuracy": _share(correct, "higher"),
-            "robust_accuracy": _share(samples["robust"], "higher", upper),
-            "attack_success_rate": _share((samples["success"] | doubtful)[correct], "lower", lower),
+@dataclass(frozen=True)
+class Tally:
+    """All figures come from the table and these few facts, so that `verify` can make them again.
+
+    `steady` says that the model gives one answer for one input, and `minimal` that smallest examples were looked for.
+    """
+
+    samples: Columns
+    eps: float | None
+    target: int | None
+    labelled: bool
+    steady: bool
+    minimal: bool
+    class_names: list[str] | None
+
+    def metrics(self) -> dict[str, Metric]:
+        samples, found = self.samples, self.samples["success"]
+        metrics = self._rates()
+        if self.minimal:
+            distances = np.where(samples["evaluated"], samples["smallest"], 0)[self._at_stake]
+            metrics["median_distance"] = median(distances, better="higher", bound=self._bound("upper"))
+        for size in SIZES:
+            metrics[f"median_{size}"] = median(samples[size][found], better="neither", if_empty="no example was found")
+        if saved := [works for works in samples["works_when_saved"].tolist() if works is not None]:
+            metrics["saved_success_rate"] = rate(sum(saved), len(saved), better="neither")
+        if (radii := samples.get("certified_radius")) is not None:
+            metrics["smoothed_accuracy"] = _share(radii >= 0, "higher", "lower")
+            metrics["certified_accuracy"] = _share(radii >= (self.eps or 0), "higher", "lower")
+        return metrics
+
+    def details(self) -> dict[str, Any]:
+        found = self.samples["success"]
+        sizes = {size: self.samples[size][found] for size in SIZES if size != "snr_db"}
+        return {
+            "largest_change": {size: float(values.max()) if len(values) else None for size, values in sizes.items()},
+            "per_class": self._per_class() if self.labelled else [],
+            "accuracy_by_passes": self._by_passes(),
+            "accuracy_by_budget": self._by_budget() if self.minimal else None,
         }
-    else:
-        reason = "the data has no labels: see flip_rate"
-        metrics = {name: undefined(reason, better=_better(name)) for name in RATES[:3]}
-        metrics["flip_rate"] = _share(~samples["robust"], "lower", lower)
-    if target is None:
-        metrics["target_hit_rate"] = undefined("the attack had no target", better="lower")
-    else:
-        metrics["target_hit_rate"] = _share((samples["prediction"] == target) | doubtful, "lower", lower)
-    for norm in NORMS:
-        sizes = samples[norm][samples["success"]]
-        metrics[f"median_{norm}"] = median(sizes, better="neither", if_empty="no example was found")
-    return metrics
 
+    @property
+    def _at_stake(self) -> NDArray[np.bool_]:
+        at_stake: NDArray[np.bool_] = self.samples["correct"] | ~self.samples["evaluated"]
+        return at_stake
 
-def failed_metrics(reason: str) -> dict[str, Metric]:
-    return {name: undefined(reason, better=_better(name)) for name in RATES[:4]}
+    def _bound(self, bound: Bound) -> Bound:
+        """Return `bound` if a stronger attack is the only thing that could change a figure."""
+        return bound if self.steady and self.samples["evaluated"].all() else "neither"
 
-
-def per_class(samples: Columns, names: ClassNames | None) -> list[dict[str, Any]]:
-    classes = []
-    for label in np.unique(samples["label"]).tolist():
-        members = samples["label"] == label
-        classes.append(
-            {
-                "label": label,
-                "name": names.name(label) if names else str(label),
-                "clean_accuracy": _share(samples["correct"][members], "higher").model_dump(),
-                "robust_accuracy": _share(samples["robust"][members], "higher", "upper").model_dump(),
-            }
+    def _rates(self) -> dict[str, Metric]:
+        samples, upper, lower = self.samples, self._bound("upper"), self._bound("lower")
+        stakes, met = (np.where(samples["evaluated"], samples[name], 1.0) for name in ("clean_share", "goal_share"))
+        reason = (
+            "no budget was given: see median_distance" if self.labelled else "the data has no labels: see flip_rate"
         )
-    return classes
+        rates = no_metrics(reason) | {"target_hit_rate": undefined("the attack had no target", better="lower")}
+        if self.labelled:
+            rates["clean_accuracy"] = _share(samples["clean_share"], "higher")
+        if self.eps is None:
+            return rates
+        if self.labelled:
+            rates["robust_accuracy"] = _share(samples["robust_share"], "higher", upper)
+            count, empty = round(stakes.sum()), "no sample was classified correctly"
+            broken = (stakes * met).sum() * (count / stakes.sum() if count else 0)
+            rates["attack_success_rate"] = rate(min(broken, count), count, better="lower", bound=lower, if_empty=empty)
+        else:
+            rates["flip_rate"] = _share(1 - samples["robust_share"], "lower", lower)
+        if self.target is not None:
+            rates["target_hit_rate"] = _share(met, "lower", lower)
+        return rates
+
+    def _per_class(self) -> list[dict[str, Any]]:
+        samples, classes = self.samples, []
+        for label in np.unique(samples["label"]).tolist():
+            members = samples["label"] == label
+            classes.append(
+                {
+                    "label": label,
+                    "name": self.class_names[label] if self.class_names else str(label),
+                    "clean_accuracy": _share(samples["clean_share"][members], "higher").model_dump(),
+                    "robust_accuracy": _share(
+                        samples["robust_share"][members], "higher", self._bound("upper")
+                    ).model_dump(),
+                }
+            )
+        return classes
+
+    def _by_passes(self) -> dict[str, list[float]]:
+        """Return the share of samples that stands if the attacker may call the model only so often for each."""
+        samples, passes = self.samples, self.samples["passes_to_break"]
+        most = max(int(samples["forward"].max()), int(passes.max()), 1)
+        limits = np.unique([0, *np.geomspace(1, most, CURVE_POINTS).round()])
+        standing = [(self._standing() | (samples["success"] & (passes > limit))).mean() for limit in limits]
+        return {"passes": limits.tolist(), "accuracy": np.array(standing).tolist()}
+
+    def _standing(self) -> NDArray[np.bool_]:
+        standing: NDArray[np.bool_] = self.samples["evaluated"] & (self.samples["goal_share"] < 0.5)
+        return standing & ~self.samples["success"]
+
+    def _by_budget(self) -> dict[str, list[Any]]:
+        distances = np.where(self.samples["evaluated"], self.samples["smallest"], 0)
+        known = distances[np.isfinite(distances) & (distances > 0)]
+        budgets = np.unique(
+            [0, *(np.quantile(known, np.linspace(0, 1, CURVE_POINTS), method="lower") if len(known) else ())]
+        )
+        shares = [_share(distances > eps, "higher") for eps in budgets]
+        ends = {"low": [share.low for share in shares], "high": [share.high for share in shares]}
+        return {"eps": budgets.tolist(), "accuracy": [share.value for share in shares], **ends}
 
 
-def largest_changes(samples: Columns) -> dict[str, float | None]:
-    found = samples["success"]
-    return {norm: float(samples[norm][found].max()) if found.any() else None for norm in NORMS}
+def no_metrics(reason: str) -> dict[str, Metric]:
+    return {name: undefined(reason, better="higher" if name.endswith("accuracy") else "lower") for name in CONTRACT}
 
 
-def _share(hits: NDArray[np.bool_], better: Better, bound: Bound = "neither") -> Metric:
-    return rate(int(hits.sum()), len(hits), better=better, bound=bound, if_empty="no sample was classified correctly")
-
-
-def _better(name: str) -> Better:
-    return "higher" if name.endswith("accuracy") else "lower"
+def _share(hits: NDArray[Any], better: Better, bound: Bound = "neither") -> Metric:
+    return rate(float(hits.sum()), len(hits), better=better, bound=bound)

@@ -1,56 +1,99 @@
-"""Whether an evasion evaluation's settings fit the model and the data."""
+"""Refuses the settings of an evasion evaluation that do not fit the model and the data."""
 
 import math
-from collections.abc import Iterator
 
+import torch
+
+from stressmark.attacks.base import Attack, Scene
 from stressmark.attacks.threats.balls import BALLS
+from stressmark.attacks.threats.domain import LEVELS, Domain
+from stressmark.attacks.universal import Universal
 from stressmark.core.classes import ClassNames
 from stressmark.core.errors import InputError, listed, suggest
-from stressmark.core.results import Finding
+from stressmark.core.registry import ATTACKS
 from stressmark.data.names import NameIndex
 from stressmark.data.selection import Selection
+from stressmark.evaluations.evasion.arms import Arm, Threat
 from stressmark.evaluations.evasion.settings import EvasionSettings
+from stressmark.evaluations.subject import Subject
+
+NEEDS_NAMED = ("square", "pixel", "hopskipjump", "rays", "pgd")
 
 
-def check_budget(settings: EvasionSettings, data: Selection) -> None:
-    widest = _widest(settings, data)
-    if settings.eps > widest:
-        in_levels = f" If you mean grey levels, write {settings.eps:g}/255." if (data.low, data.high) == (0, 1) else ""
+def threat_of(settings: EvasionSettings, data: Selection, names: ClassNames | None, classes: int) -> Threat:
+    domain = Domain(data.low, data.high, data.ranges, settings.frozen, settings.quantize)
+    threat = Threat(settings.norm, settings.budgets, domain, _find_target(settings.target, names, classes))
+    if (eps := max(settings.budgets, default=0)) > (most := widest(threat, data)):
+        is_unit = (data.low, data.high) == (0, 1) and settings.norm != "l0"
         raise InputError(
-            f"eps {settings.eps:g} is more than {widest:g}, the greatest {settings.norm} distance between inputs in "
-            f"[{data.low:g}, {data.high:g}]. Budgets are in the input's own units.{in_levels}"
+            f"eps {eps:g} is more than {most:g}, the greatest {settings.norm} distance between inputs in "
+            f"[{data.low:g}, {data.high:g}]. Budgets are in the input's own units."
+            + (f" If you mean grey levels, write {eps:g}/255." if is_unit else "")
+        )
+    if settings.frozen:
+        _check_frozen(settings.frozen, data.shapes[0])
+    if settings.quantize:
+        _check_grid(domain, data)
+    return threat
+
+
+def widest(threat: Threat, data: Selection) -> float:
+    return BALLS[threat.norm].widest(max(map(math.prod, set(data.shapes))), threat.domain.width)
+
+
+def check_arm(arm: Arm, threat: Threat, subject: Subject, data: Selection) -> None:
+    attacked, scene = arm.attacked(subject), arm.scene(threat, None, subject)
+    if attacked.classes != subject.classes and not subject.model.classifier.gives_labels:
+        raise InputError(
+            f"The surrogate has {attacked.classes} classes and the model {subject.classes}. They must be the same."
+        )
+    for attack in arm.attacks:
+        if arm.access.knowledge == "transfer" and not scene.differentiable:
+            raise InputError("The surrogate gives no gradient. Name one that does.")
+        if attack.minimal and arm.access.knowledge == "transfer":
+            raise InputError(
+                f"{attack.kind} looks for the smallest example, which does not carry over from a surrogate. "
+                "Use auto or pgd, with one or more budgets."
+            )
+        if lacking := [need for need in attack.needs if not scene.offers(need)]:
+            has = arm.access.knowledge if arm.access.knowledge != "transfer" else "a surrogate's gradients"
+            why = "the model gives none" if has == "gradients" else f"the attacker has only {has}"
+            raise InputError(
+                f"{attack.kind} needs {lacking[0]}, but {why}. Try {' or '.join(_fitting_attacks(scene))}."
+            )
+        if isinstance(attack, Universal) and (len(set(data.shapes)) > 1 or len(data.rows) < 2):
+            raise InputError("universal needs at least two samples, all of one size. Resize them, or use auto.")
+        attack.check(scene)
+
+
+def _fitting_attacks(scene: Scene) -> list[str]:
+    parts: dict[str, type[Attack]] = {name: ATTACKS.get(name) for name in NEEDS_NAMED}
+    fitting = [name for name, part in parts.items() if scene.norm in part.norms and all(map(scene.offers, part.needs))]
+    return ["auto", *fitting[:1]] if fitting else ["noise"]
+
+
+def _check_frozen(frozen: tuple[int, ...], shape: tuple[int, ...]) -> None:
+    if len(shape) > 1:
+        raise InputError("frozen names the features of vectors, but the samples are images. Leave it out.")
+    if max(frozen) >= shape[0] or len(frozen) == shape[0]:
+        raise InputError(
+            f"frozen lists {listed(frozen)}, but the features are 0 to {shape[0] - 1}, and one must stay free."
         )
 
 
-def review_settings(settings: EvasionSettings, data: Selection, classes: int) -> Iterator[Finding]:
-    eps, width = settings.eps, data.high - data.low
-    if eps >= _widest(settings, data) / 2:
-        hint = f" If you mean grey levels, write {eps:g}/255." if width == 1 else ""
-        message = f"eps {eps:g} can turn any input into plain grey, so no model can withstand it.{hint}"
-        yield Finding(level="warning", code="huge_budget", message=message)
-    if width >= 255 and 0 < eps < 0.5 and len(data.shapes[0]) > 1:
-        message = (
-            f"eps {eps:g} is less than half a grey level for images in [{data.low:g}, {data.high:g}]. Budgets are in "
-            f"the input's own units: the usual equivalent is {eps * width:g}."
-        )
-        yield Finding(level="warning", code="tiny_budget", message=message)
-    attacks = settings.attacks()
-    for attack in attacks:
-        yield from attack.review(eps, classes, settings.target is not None)
-    if all(attack.kind != "auto" for attack in attacks):
-        names = listed(attack.kind for attack in attacks)
-        message = f"Only {names} ran, which may leave samples standing that can be broken. Quote the figure of auto."
-        weak = all(attack.kind == "fgsm" for attack in attacks)
-        yield Finding(level="warning" if weak else "note", code="limited_attack", message=message)
-    if settings.target is not None:
-        message = (
-            "The attack aimed at one class, so robust accuracy counts only the errors that it met on the way. "
-            "For robust accuracy against any error, run without a target."
-        )
-        yield Finding(level="note", code="targeted", message=message)
+def _check_grid(domain: Domain, data: Selection) -> None:
+    if domain.ranges:
+        raise InputError("quantize needs one range for all values. Leave it out, or give one range.")
+    for row in data.rows.tolist():
+        (sample,) = data.samples.read([row])
+        if not domain.on_grid(torch.as_tensor(sample)).all():
+            raise InputError(
+                f"quantize allows only {LEVELS + 1} levels from {domain.low:g} to {domain.high:g}, but sample "
+                f"{data.samples.sample_id(row)} has other values. Round the data to 8 bits, or leave quantize out."
+            )
 
 
-def find_target(target: int | str | None, names: ClassNames | None, classes: int) -> int | None:
+def _find_target(target: int | str | None, names: ClassNames | None, classes: int) -> int | None:
     if target is None:
         return None
     if str(target).strip().removeprefix("-").isdecimal():
@@ -66,7 +109,3 @@ def find_target(target: int | str | None, names: ClassNames | None, classes: int
         known = (alias for aliases in names.aliases for alias in aliases)
         raise InputError(f'target "{target}" is not one of the classes. {suggest(str(target), known)}')
     return matches[0]
-
-
-def _widest(settings: EvasionSettings, data: Selection) -> float:
-    return BALLS[settings.norm].widest(max(map(math.prod, set(data.shapes))), data.low, data.high)

@@ -1,7 +1,8 @@
 """Runs a classifier on any number of packed samples, in batches of the size that suits the device."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -19,29 +20,46 @@ BATCH_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384,
 LARGEST_CPU_BATCH = 128
 
 
+class Front(Protocol):
+    """A defence, which raw inputs pass before the model. A `pure` one may be called from several threads."""
+
+    @property
+    def pure(self) -> bool: ...
+
+    def __call__(self, batch: Tensor) -> Tensor: ...
+
+
 @dataclass(frozen=True)
 class Engine:
-    """With no preparation, this calls the user's own model."""
+    """With no preparation, this calls the user's own model.
+
+    A `stand_in` takes the place of `classifier.score`, to give other gradients. `draws` is how often a random model is
+    to be asked about a point. If the model is not `differentiable`, `gradients` may raise.
+    """
 
     classifier: Classifier
     batch_size: int
     preparation: Preparation = field(default_factory=Preparation)
     prepared_shape: Shape | None = None
+    front: Front | None = None
+    stand_in: Callable[[Tensor], Tensor] | None = None
+    draws: int = 1
+    differentiable: bool = True
 
     @property
     def original(self) -> "Engine":
-        return Engine(self.classifier, self.batch_size)
+        return replace(self, preparation=Preparation(), stand_in=None)
 
     def runs_in_parallel(self, points: Tensor, packing: Packing) -> bool:
         """Say whether several threads may call this at once. A user's module may keep state, and a program cannot."""
-        if self.preparation.program is None or not points.is_cpu:
+        if self.preparation.program is None or not points.is_cpu or (self.front and not self.front.pure):
             return False
         shapes = (self.classifier.preprocessing(points.new_zeros(1, *shape)).shape[1:] for shape in packing.shapes)
         return all(shape == self.prepared_shape for shape in shapes)
 
     def scores(self, points: Tensor, packing: Packing) -> Tensor:
         with torch.no_grad():
-            return torch.cat([self.forward(points[rows], packing.take(rows)) for rows in self._batches(points)])
+            return torch.cat([self.forward(points[at], packing.take(at)).detach() for at in self._batches(points)])
 
     def gradients(
         self, points: Tensor, packing: Packing, objective: Callable[[Tensor, slice], Tensor]
@@ -61,7 +79,7 @@ class Engine:
         """Score one batch. Samples of different sizes share a call when preprocessing gives them one size."""
         by_shape: dict[torch.Size, list[tuple[Tensor, Tensor]]] = {}
         for rows, batch in packing.groups(points):
-            ready = self.classifier.preprocessing(batch)
+            ready = self.classifier.preprocessing(self.front(batch) if self.front else batch)
             by_shape.setdefault(ready.shape[1:], []).append((rows, ready))
         merged = [[_joined(part) for part in zip(*groups, strict=True)] for groups in by_shape.values()]
         scored = [(rows, self._score(batch)) for rows, batch in merged]
@@ -70,6 +88,8 @@ class Engine:
         return in_row_order(scored)
 
     def _score(self, batch: Tensor) -> Tensor:
+        if self.stand_in is not None:
+            return self.stand_in(batch)
         if self.preparation.program is None or batch.shape[1:] != self.prepared_shape:
             return self.classifier.score(batch)
         count = len(batch)
@@ -82,10 +102,6 @@ class Engine:
         return [slice(start, start + self.batch_size) for start in range(0, len(points), self.batch_size)]
 
 
-def original_engine(classifier: Classifier, sample: Tensor, batch_size: int | None) -> Engine:
-    return Engine(classifier, batch_size or choose_batch_size(classifier, sample))
-
-
 def prepared_engine(original: Engine, samples: Sequence[Tensor]) -> Engine:
     """Prepare the model for inputs that preprocessing gives the shape of the first of `samples`."""
     with torch.no_grad():
@@ -96,7 +112,7 @@ def prepared_engine(original: Engine, samples: Sequence[Tensor]) -> Engine:
         noise = torch.from_numpy(stream(0, "preparation").standard_normal(tuple(three.shape))).to(three)
         three = three + 0.01 * three.std() * noise
     preparation = prepare(original.classifier.score, three)
-    return Engine(original.classifier, original.batch_size, preparation, tuple(three.shape[1:]))
+    return replace(original, preparation=preparation, prepared_shape=tuple(three.shape[1:]))
 
 
 def choose_batch_size(classifier: Classifier, sample: Tensor) -> int:
@@ -111,7 +127,7 @@ def choose_batch_size(classifier: Classifier, sample: Tensor) -> int:
     with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
         try:
             classifier(torch.stack([sample, sample]).requires_grad_())
-        except (RuntimeError, TypeError):
+        except Exception:  # A model that cannot be differentiated fails in its own way.
             saved.clear()
     # Without a gradient there is nothing to measure, so assume a network of ordinary depth.
     per_sample = max(sum(saved.values()) // 2 or 40 * sample.nbytes, sample.nbytes)

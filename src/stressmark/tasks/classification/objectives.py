@@ -67,3 +67,6 @@ class Objective:
 
     def lead(self, scores: Tensor) -> Tensor:
         return self.goal.lead(scores)
+
+    def towards(self, scores: Tensor, rank: int) -> "Objective":
+        return Objective(self.goal, margin, self.goal.rivals(scores, rank + 1)[:, -1])

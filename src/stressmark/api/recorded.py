@@ -1,0 +1,101 @@
+"""Rebuilds what a run's results say it was made with, running only the code that the caller allows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from stressmark.core.errors import InputError, listed
+from stressmark.core.hashing import digest
+from stressmark.core.references import is_reference
+from stressmark.core.registry import MODELS
+from stressmark.core.results import Entry, Results
+from stressmark.data.opening import open_data
+from stressmark.data.selection import Selection
+from stressmark.data.spec import DataSpec
+from stressmark.evaluations.clean import Defended
+from stressmark.evaluations.subject import Setup, Subject
+from stressmark.models.loading import Model, load_model
+from stressmark.models.prepared.engine import Engine
+from stressmark.models.spec import ModelSpec
+from stressmark.runner.plan import Device
+from stressmark.runner.staging import choose_hardware
+from stressmark.store.examples import Values
+from stressmark.transforms.defenses import Chain, Chains, OwnStage, label_of
+
+
+@dataclass
+class Recorded:
+    """`source`, `weights` and `defense` are the caller's, and take the place of the recorded ones."""
+
+    results: Results
+    source: Any
+    weights: Any
+    defense: Any
+    device: str
+    trust_pickle: bool
+    _models: dict[str, Model] = field(default_factory=dict)
+
+    def permit(self, entries: Sequence[Entry], confirm: Callable[[list[str]], bool] | None) -> None:
+        """Refuse unless all code that would run is the caller's own choice."""
+        unnamed = {}
+        for entry in entries:
+            if self.source is None and (source := entry.model["spec"]["source"]) is None:
+                raise InputError(f'The model of "{entry.name}" was an object in a Python program. Pass it as model.')
+            if self.source is None and source not in (f"builtin:{name}" for name in MODELS.names()):
+                arguments = entry.model["spec"]["args"]
+                unnamed[f"{source} with {arguments}" if arguments else str(source)] = "--model"
+            for stage in (self._named_chain(entry) is None and self._recorded_chain(entry)) or ():
+                if isinstance(stage, OwnStage):
+                    unnamed[stage.kind] = "--defense"
+        if unnamed and not (confirm and confirm(list(unnamed))):
+            raise InputError(
+                f"Verifying this run means running {listed(unnamed)}, which the run names. If you trust it, name your "
+                f"copy with {' and '.join(dict.fromkeys(unnamed.values()))}, or confirm with --yes."
+            )
+
+    def model(self, entry: Entry) -> Model:
+        recorded = entry.model["spec"]
+        if (key := digest(recorded)) not in self._models:
+            given = {"source": self.source, "weights": self.weights}
+            spec = _checked(ModelSpec, recorded | {name: value for name, value in given.items() if value is not None})
+            self._models[key] = load_model(spec, seed=self.results.provenance["seed"], trust_pickle=self.trust_pickle)
+        return self._models[key]
+
+    def engine(self, entry: Entry, samples: list[Values]) -> tuple[Subject, Engine]:
+        threat, model = entry.details["threat"], self.model(entry)
+        # A model that returns labels is given one class more than the data has.
+        setup = Setup(
+            samples,
+            threat["low"],
+            threat["high"],
+            choose_hardware(_checked(Device, self.device)),
+            entry.model["classes"] - 1,
+        )
+        subject = Subject(model, setup)
+        defended = Defended.of(subject, self._named_chain(entry) or self._recorded_chain(entry), 2)
+        with subject.in_use():
+            return subject, defended.around(subject.original, subject)
+
+    def data(self, entry: Entry, source: Any) -> Selection:
+        reading = {key: entry.data["reading"][key] for key in ("limit", "range", "layout", "split")}
+        spec = _checked(DataSpec, reading | (source if isinstance(source, dict) else {"source": source}))
+        return open_data(spec, seed=self.results.provenance["seed"], class_names=self.model(entry).class_names)
+
+    def _named_chain(self, entry: Entry) -> Sequence[Any] | None:
+        name = (entry.details["defense"] or {}).get("name")
+        return next((chain for chain in _checked(Chains, self.defense) if label_of(chain) == name), None)
+
+    def _recorded_chain(self, entry: Entry) -> Sequence[Any]:
+        stages = (entry.details["defense"] or {}).get("stages", ())
+        if any("args" in stage and not is_reference(stage["kind"]) for stage in stages):
+            raise InputError(f'The defence of "{entry.name}" was a function in a Python program. Pass it as defense.')
+        return _checked(Chain, stages) if stages else ()
+
+
+def _checked(kind: Any, given: Any) -> Any:
+    try:
+        return TypeAdapter(kind).validate_python(given)
+    except ValidationError as error:
+        raise InputError(f"The model, the defence or the data cannot be used: {error.errors()[0]['msg']}") from None

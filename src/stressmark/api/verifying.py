@@ -1,0 +1,150 @@
+"""Checks that a run folder is what it claims to be. The run may be someone else's, so its code is never trusted."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from stressmark.api.recorded import Recorded
+from stressmark.api.runs import Run
+from stressmark.core.errors import InputError, describe
+from stressmark.core.results import Entry
+from stressmark.evaluations.evasion.figures import as_columns
+from stressmark.evaluations.evasion.rejudging import Rejudging, altered_figures
+from stressmark.reporting.wording import title
+from stressmark.store.folder import RunFolder, seal_of
+
+SAMPLES_AT_ONCE = 64
+
+
+@dataclass
+class Verification:
+    """`altered` and `borderline` have a sentence for each case, and `coverage` says what was and was not checked."""
+
+    altered: list[str] = field(default_factory=list)
+    borderline: list[str] = field(default_factory=list)
+    coverage: list[str] = field(default_factory=list)
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if self.altered else 0
+
+
+def verify(
+    run: str | os.PathLike[str],
+    *,
+    model: Any = None,
+    weights: str | os.PathLike[str] | None = None,
+    defense: Any = None,
+    data: Any = None,
+    evaluation: str | int | None = None,
+    confirm: Callable[[list[str]], bool] | None = None,
+    device: str = "auto",
+    trust_pickle: bool = False,
+) -> Verification:
+    """Check a run's checksums, make its figures again, and have the model judge each stored example anew.
+
+    Code runs only if you name it as `model` or `defense`, or if `confirm` accepts the list of what the run names.
+    With `data`, the stored clean inputs and labels are compared with it too.
+    """
+    opened = Run(run)
+    folder, found = RunFolder(opened.folder), Verification()
+    entries = [entry for entry in opened._named(evaluation) if entry.kind == "evasion" and entry.status != "failed"]
+    if opened.results.seal != seal_of(opened.results):
+        found.altered.append("results.json does not match its checksum")
+    try:
+        recorded = Recorded(opened.results, model, weights, defense, device, trust_pickle)
+        recorded.permit(entries, confirm)
+        # Entries that share their examples also share their model and defence.
+        for _, arm in itertools.groupby(
+            entries, lambda entry: (entry.group, entry.examples, str(entry.details["defense"]))
+        ):
+            _verify_arm(folder, list(arm), recorded, data, found)
+    except (KeyError, TypeError, IndexError) as error:
+        if not found.altered:
+            raise
+        found.altered.append(f"the run lacks something that it must hold ({describe(error)})")
+    if left := len(opened.evaluations) - len(entries):
+        found.coverage.append(f"Entries left out, since they failed or were not chosen: {left}.")
+    if data is None:
+        found.coverage.append(
+            "The stored clean inputs and labels were not compared with the data set: name it with --data."
+        )
+    found.coverage.append(
+        "No attack ran, so a survivor is not shown to be robust. report.html is not checked: write it again with "
+        "`stressmark report`."
+    )
+    found.altered = list(dict.fromkeys(found.altered))
+    return found
+
+
+def _verify_arm(
+    folder: RunFolder, entries: Sequence[Entry], recorded: Recorded, data: Any, found: Verification
+) -> None:
+    first, loaded = entries[0], recorded.model(entries[0])
+    if not (same_model := loaded.hash == first.model["hash"]):
+        found.altered.append(
+            f"{first.name}: the model's hash is {loaded.hash[:12]}, but the run was made with "
+            f"{str(first.model['hash'])[:12]}"
+        )
+    for entry in entries:
+        found.altered += _altered_files(folder, entry)
+    try:
+        tables = [as_columns(folder.read_table(entry)) for entry in entries]
+        some = [example.clean.copy() for example in itertools.islice(folder.read_examples(first), 3)]
+        sum(1 for _ in folder.read_examples(first))
+    except InputError as error:
+        found.altered.append(str(error).partition(". Run")[0])
+        return
+    judges = []
+    if some and same_model:
+        subject, engine = recorded.engine(first, some)
+        judges = [Rejudging(entry, samples, engine) for entry, samples in zip(entries, tables, strict=True)]
+        with subject.in_use():
+            examples = folder.read_examples(first)
+            while batch := list(itertools.islice(examples, SAMPLES_AT_ONCE)):
+                for judge in judges:
+                    judge.take(batch, subject.device)
+    if data is not None:
+        found.altered += (f"{first.name}: {fault}" for fault in _altered_data(folder, first, tables[0], recorded, data))
+    for entry, samples, judge in itertools.zip_longest(entries, tables, judges):
+        faults = [*altered_figures(entry, samples), *(judge.altered if judge else ())]
+        found.altered += (f"{title(entry)}: {fault}" for fault in faults)
+        found.borderline += (f"{title(entry)}: {case}" for case in (judge.borderline if judge else ()))
+        examples_seen, samples_seen = (judge.counts[name] if judge else 0 for name in ("examples", "samples"))
+        found.coverage.append(
+            f"{title(entry)}: figures made again, and the model asked about {examples_seen:,} of "
+            f"{(samples['example'] >= 0).sum():,} examples and {samples_seen:,} of {entry.samples:,} clean inputs."
+        )
+
+
+def _altered_files(folder: RunFolder, entry: Entry) -> Iterator[str]:
+    for name in filter(None, (entry.table, *entry.examples)):
+        try:
+            if folder.digest_of(name) != entry.files.get(name):
+                yield f"{name} does not match its checksum"
+        except InputError:
+            yield f"{name} is missing"
+
+
+def _altered_data(
+    folder: RunFolder, entry: Entry, samples: dict[str, Any], recorded: Recorded, source: Any
+) -> Iterator[str]:
+    data = recorded.data(entry, source)
+    if data.hash != entry.data["hash"]:
+        yield f"the data's hash is {data.hash[:12]}, but the run was made with {str(entry.data['hash'])[:12]}"
+        return
+    labels = dict(
+        zip(data.rows.tolist(), [-1] * len(data.rows) if data.labels is None else data.labels.tolist(), strict=True)
+    )
+    for index, label, name in zip(samples["index"].tolist(), samples["label"].tolist(), samples["id"], strict=True):
+        if labels.get(index) != label:
+            yield f"sample {name}: its label is not the data's"
+    if not entry.partial and entry.samples + entry.details["left_out"] + entry.details["fitted_on"] != len(labels):
+        yield "some of the samples that were drawn are missing"
+    for example in folder.read_examples(entry):
+        if example.index not in labels or not np.array_equal(data.samples.read([example.index])[0], example.clean):
+            yield f"the stored clean input at row {example.index} is not the data's"

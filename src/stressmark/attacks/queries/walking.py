@@ -1,0 +1,121 @@
+"""Greedy random search on scores: propose a change, and keep it unless the goal has moved further away."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stressmark.attacks.search import Search
+from stressmark.attacks.threats.ball import Ball
+
+ROLLS_AHEAD = 64
+# Fewer rows than this would leave a lane waiting for Python's lock.
+LEAST_IN_A_LANE = 8
+
+
+class Dice:
+    """Uniform numbers from each row's own stream, drawn ahead so that a roll costs no call for each row."""
+
+    def __init__(self, streams: Sequence[np.random.Generator], device: torch.device) -> None:
+        self.streams, self._device = streams, device
+        self._ahead: list[Tensor] = []
+
+    def roll(self, count: int) -> Tensor:
+        """Return (rows, count) numbers. `count` must be the same each time."""
+        if not self._ahead:
+            drawn = np.stack([stream.random((ROLLS_AHEAD, count), dtype=np.float32) for stream in self.streams], axis=1)
+            self._ahead = list(torch.from_numpy(drawn).to(self._device))
+        return self._ahead.pop()
+
+    def take(self, rows: Tensor) -> "Dice":
+        part = Dice([self.streams[row] for row in rows.tolist()], self._device)
+        part._ahead = [numbers[rows] for numbers in self._ahead]
+        return part
+
+
+class Moves(ABC):
+    """Proposals for samples of one shape, seen as (channels, height, width). A vector is one row of one channel."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.height, self.width = (1, *shape)[-2:]
+        self.channels, self.size = math.prod(shape[:-2]), math.prod(shape)
+
+    @abstractmethod
+    def start(self, threat: Ball, dice: Dice) -> Tensor: ...
+
+    @abstractmethod
+    def change(self, threat: Ball, points: Tensor, age: int, dice: Dice) -> Tensor:
+        """Return a proposal near each point. `age` counts the queries so far, and makes the changes smaller."""
+
+    def planes(self, points: Tensor) -> Tensor:
+        """View packed rows as (N, channels, pixels)."""
+        return points[:, : self.size].view(len(points), self.channels, -1)
+
+
+class Walk:
+    """It can be run again on any of its samples, and goes on where it stopped."""
+
+    def __init__(self, search: Search, moves: type[Moves], name: str) -> None:
+        self.search, self.moves, self.name = search, moves, name
+        self.point = search.threat.clean.clone()
+        self.lead = torch.full_like(search.enough, -math.inf)
+        self.age = torch.zeros_like(search.goal.labels)
+
+    def resume_from(self, samples: Tensor, points: Tensor, lead: Tensor, age: int) -> None:
+        self.point[samples], self.lead[samples], self.age[samples] = points, lead, age
+
+    def run(self, samples: Tensor, queries: int, *, breadth: int = 1, pace: float = 1.0) -> None:
+        """Spend `queries` on each sample, `breadth` at a time. `pace` scales the age that the moves are told."""
+        search, packing = self.search, self.search.threat.packing
+        if not len(samples):
+            return
+        search.check_time()
+        parts = []
+        for kind in packing.shape_of_row[samples].unique().tolist():
+            alike = samples[packing.shape_of_row[samples] == kind]
+            lanes = min(search.lanes.count if search.lanes else 1, len(alike) * breadth // LEAST_IN_A_LANE, len(alike))
+            parts += [(self.moves(packing.shapes[kind]), part) for part in alike.tensor_split(max(lanes, 1))]
+        search.spread(lambda part: self._walk(*part, queries, breadth, pace), parts)
+        samples = samples[self.lead[samples] > -math.inf]
+        shown, lead = search.threat.take(samples).shown(self.point[samples]), self.lead[samples]
+        search.note_misses(samples, shown, lead)
+        if (through := lead > 0).any():
+            search.propose(samples[through], shown[through], lead[through])
+
+    def moves_scores(self, samples: Tensor) -> Tensor:
+        """Say where the scores have guided the walk. Those that are flat near a few samples may move further out."""
+        moving = self.search.progress(self.lead)[samples].abs() > 1e-6
+        return moving | (moving.float().mean() > 0.5)
+
+    def _walk(self, moves: Moves, samples: Tensor, queries: int, breadth: int, pace: float) -> None:
+        search = self.search
+        rows, age = samples.repeat_interleave(breadth), int(self.age[samples].min())
+        threat, left = search.threat.take(rows), search.questions_left(samples, queries)
+        dice = Dice(search.streams(rows, self.name, age), samples.device)
+        while True:
+            going = (left >= breadth) & (self.lead[samples] <= search.enough[samples])
+            if not going.any() or (age and search.access.late):
+                return
+            if not going.all():
+                kept = torch.where(going.repeat_interleave(breadth))[0]
+                samples, left, rows, threat, dice = (
+                    samples[going],
+                    left[going],
+                    rows[kept],
+                    threat.take(kept),
+                    dice.take(kept),
+                )
+            points = moves.change(threat, self.point[rows], int(age * pace), dice) if age else moves.start(threat, dice)
+            leads = search.goal.take(rows).lead(search.ask(rows, threat.shown(points)))
+            lead, best = leads.nan_to_num(nan=math.inf, posinf=math.inf).view(-1, breadth).max(1)
+            # Ties are kept too, which carries the walk across the flat steps of a model that rounds.
+            better = torch.where(lead >= self.lead[samples])[0]
+            self.point[samples[better]], self.lead[samples[better]] = (
+                points[better * breadth + best[better]],
+                lead[better],
+            )
+            age, left = age + breadth, left - breadth
+            self.age[samples] = age

@@ -1,0 +1,136 @@
+"""A norm ball around each clean sample, cut off at the valid inputs. Points are packed rows, (N, D)."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stressmark.attacks.threats.domain import LEVELS, ROUND_OFF, Domain
+from stressmark.core.packing import Packing, Rows
+
+TINY = torch.finfo(torch.float32).tiny
+
+
+class Ball(ABC):
+    """All inputs of `domain` within `eps` of a clean sample. `lower` and `upper` bound each value."""
+
+    name: ClassVar[str]
+    order: ClassVar[float]
+    dual_order: ClassVar[float]
+
+    def __init__(self, clean: Tensor, packing: Packing, eps: float, domain: Domain | None = None) -> None:
+        self.clean, self.packing, self.eps, self.domain = clean, packing, eps, domain or Domain()
+        reach = self.domain.width if self.order == 0 else eps
+        floor, ceiling = self.domain.box(clean)
+        self.lower, self.upper = (clean - reach).clamp_(min=floor), (clean + reach).clamp_(max=ceiling)
+        if len(packing.shapes) > 1:
+            padding = self._padding()
+            self.lower.masked_fill_(padding, 0)
+            self.upper.masked_fill_(padding, 0)
+
+    def take(self, rows: Rows) -> Self:
+        part = copy.copy(self)
+        part.clean, part.lower, part.upper = self.clean[rows], self.lower[rows], self.upper[rows]
+        part.packing = self.packing.take(rows)
+        return part
+
+    def resized(self, eps: float) -> Self:
+        return self if eps == self.eps else type(self)(self.clean, self.packing, eps, self.domain)
+
+    def unbounded(self) -> Self:
+        return self.resized(self.widest(self.clean.shape[1], self.domain.width))
+
+    @classmethod
+    def widest(cls, size: int, width: float) -> float:
+        """Return the budget that reaches every input from every other."""
+        return float(width * size ** (1 / cls.order)) if cls.order else float(size)
+
+    @abstractmethod
+    def project(self, points: Tensor, radius: Tensor | None = None) -> Tensor:
+        """Return the nearest allowed points. `radius` gives each row a smaller budget of its own."""
+
+    @abstractmethod
+    def steepest(self, gradient: Tensor) -> Tensor:
+        """Return the direction in which a linear function with this gradient rises most, for a budget of 1."""
+
+    def feasible(self, gradient: Tensor, points: Tensor) -> Tensor:
+        """Return the gradient without the parts that would use up a step's length on leaving the range."""
+        return gradient
+
+    def room(self, direction: Tensor, points: Tensor) -> Tensor:
+        """Return how far each value can move along the sign of `direction`."""
+        return (points + self.domain.width * direction.sign()).clamp_(self.lower, self.upper).sub_(points).abs_()
+
+    def random(self, streams: Sequence[np.random.Generator], *, on_edge: bool = False) -> Tensor:
+        """Return a random allowed point for each sample, drawn from that sample's own stream."""
+        drawn = np.zeros(self.clean.shape, dtype=np.float32)
+        for row, size, generator in zip(drawn, self.packing.sizes().tolist(), streams, strict=True):
+            row[:size] = self._draw(generator, size)
+        noise = torch.from_numpy(drawn).to(self.clean.device)
+        if on_edge and self.order:
+            noise /= torch.linalg.vector_norm(noise, self.order, dim=1, keepdim=True).clamp_(min=TINY)
+        return self.project(self.clean + self.eps * noise)
+
+    def shown(self, points: Tensor) -> Tensor:
+        """Return what the model is given for these points."""
+        return self.rounded(points) if self.domain.quantized else points
+
+    def rounded(self, points: Tensor) -> Tensor:
+        """Round to 8 bits: to the nearest level, or as far towards the clean input as keeps the budget."""
+        domain = self.domain
+        base = domain.to_levels(self.clean).round()
+        change = domain.to_levels(points) - base
+        exact = domain.on_grid(self.clean) | (self.lower == self.upper)
+
+        def rounding(up: Tensor) -> Tensor:
+            moves = change.sign() * (change.abs() + up[:, None]).floor()
+            return torch.where((moves == 0) & exact, self.clean, domain.from_levels((base + moves).clamp(0, LEVELS)))
+
+        fitting, too_far = points.new_full((len(points),), 1e-3), points.new_full((len(points),), 0.5)
+        fitting = torch.where(self._within_budget(nearest := rounding(too_far)), too_far, fitting)
+        if torch.equal(fitting, too_far):
+            return nearest
+        for _ in range(8):
+            fits = self._within_budget(rounding(middle := (fitting + too_far) / 2))
+            fitting, too_far = torch.where(fits, middle, fitting), torch.where(fits, too_far, middle)
+        return rounding(fitting)
+
+    def distance(self, points: Tensor) -> Tensor:
+        distance: Tensor = torch.linalg.vector_norm(points - self.clean, self.order, dim=1, dtype=torch.float64)
+        return distance
+
+    def contains(self, points: Tensor) -> Tensor:
+        """Say which points are valid inputs within the budget. Only float32's round-off is forgiven.
+
+        This shares nothing with `project`, so that a fault in one is caught by the other.
+        """
+        valid = self.domain.holds(points, self.clean)
+        if len(self.packing.shapes) > 1:
+            valid = torch.where(self._padding(), points == 0, valid)
+        return valid.all(1) & self._within_budget(points)
+
+    def _within_budget(self, points: Tensor) -> Tensor:
+        if not self.order or not self.eps:
+            return self.distance(points) <= self.eps
+        slack = ROUND_OFF * max(abs(self.domain.low), abs(self.domain.high))
+        return self.distance(points) <= self.eps + slack * self.packing.sizes().double() ** (1 / self.order)
+
+    def _budget(self, radius: Tensor | None) -> Tensor:
+        return self.clean.new_full((len(self.clean), 1), self.eps) if radius is None else radius[:, None].float()
+
+    @abstractmethod
+    def _draw(self, generator: np.random.Generator, size: int) -> np.ndarray: ...
+
+    def _padding(self) -> Tensor:
+        return torch.arange(self.clean.shape[1], device=self.clean.device) >= self.packing.sizes()[:, None]
+
+
+def unit_length(vectors: Tensor) -> Tensor:
+    # Scaled first: the squares of a very small or very large gradient do not fit float32.
+    vectors = vectors / vectors.abs().amax(1, keepdim=True).clamp_(min=TINY)
+    direction: Tensor = vectors / vectors.norm(dim=1, keepdim=True).clamp_(min=1)
+    return direction

@@ -1,0 +1,56 @@
+"""Which inputs exist at all, whatever the budget."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+ROUND_OFF = torch.finfo(torch.float32).eps
+LEVELS = 255
+
+
+@dataclass(frozen=True)
+class Domain:
+    """Values from `low` to `high`, and on the 8-bit grid if `quantized`.
+
+    For vectors, `ranges` narrows that for each feature, and the features in `frozen` keep their clean value.
+    """
+
+    low: float = 0.0
+    high: float = 1.0
+    ranges: tuple[tuple[float, float], ...] | None = None
+    frozen: tuple[int, ...] = ()
+    quantized: bool = False
+
+    @property
+    def width(self) -> float:
+        return self.high - self.low
+
+    def box(self, clean: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the least and the greatest that each value may be, in shapes that broadcast to `clean`."""
+        floor, ceiling = clean.new_tensor(self.ranges or [(self.low, self.high)]).T
+        # A clean value may lie outside its range by round-off, and must stay allowed.
+        floor, ceiling = (floor.minimum(clean), ceiling.maximum(clean)) if self.ranges else (floor, ceiling)
+        if not self.frozen:
+            return floor, ceiling
+        fixed = torch.isin(torch.arange(clean.shape[1]), torch.tensor(self.frozen)).to(clean.device)
+        return torch.where(fixed, clean, floor), torch.where(fixed, clean, ceiling)
+
+    def holds(self, points: Tensor, clean: Tensor) -> Tensor:
+        """Say which values are finite and allowed. Only float32's round-off is forgiven, and none where frozen."""
+        floor, ceiling = clean.new_tensor(self.ranges or [(self.low, self.high)]).T
+        slack = ROUND_OFF * floor.abs().maximum(ceiling.abs())
+        allowed = ((points >= floor - slack) & (points <= ceiling + slack)) | (points == clean)
+        allowed[:, self.frozen] = points[:, self.frozen] == clean[:, self.frozen]
+        return allowed & self.on_grid(points) if self.quantized else allowed
+
+    def on_grid(self, points: Tensor) -> Tensor:
+        levels = self.to_levels(points)
+        slack = 4 * ROUND_OFF * LEVELS * max(-self.low, self.high) / self.width
+        return torch.le((levels - levels.round()).abs(), slack)
+
+    def to_levels(self, points: Tensor) -> Tensor:
+        return points.sub(self.low).mul(LEVELS / self.width)
+
+    def from_levels(self, levels: Tensor) -> Tensor:
+        return (levels.double() * self.width / LEVELS + self.low).float()

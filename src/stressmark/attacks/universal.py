@@ -1,0 +1,63 @@
+"""One perturbation for all inputs."""
+
+import math
+from typing import ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from stressmark.attacks.base import Attack, Scene
+from stressmark.attacks.search import Search
+from stressmark.attacks.threats.ball import unit_length
+from stressmark.attacks.threats.domain import Domain
+from stressmark.core.registry import ATTACKS
+from stressmark.core.seeds import stream
+from stressmark.core.settings import Count
+from stressmark.tasks.classification.objectives import Objective, cross_entropy
+
+FITTED_AT_ONCE = 64
+MEMORY = 0.7
+
+
+@ATTACKS.register("universal")
+class Universal(Attack, frozen=True):
+    """One perturbation, fitted on some samples and scored on the others (Shafahi et al., 2020, arXiv:1811.11304)."""
+
+    norms: ClassVar[tuple[str, ...]] = ("linf", "l2")
+    checked: ClassVar[bool] = False
+
+    steps: Count = Field(100, description="Gradient steps, each on up to 64 of the fitting samples.")
+
+    def fit(self, search: Search) -> Tensor:
+        threat, samples, draws = search.threat, search.standing(), stream(search.seed, "universal")
+        change, mean = torch.zeros_like(threat.clean[:1]), torch.zeros_like(threat.clean[:1])
+        domain = Domain(-threat.domain.width, threat.domain.width, frozen=threat.domain.frozen)
+        ball = type(threat)(change, threat.packing.take(slice(1)), threat.eps, domain)
+        for step in range(self.steps if len(samples) and threat.eps else 0):
+            if step and search.access.late:
+                break
+            rows = samples[draws.permutation(len(samples))[:FITTED_AT_ONCE]]
+            mean = MEMORY * mean + unit_length(self._gradient(search, rows, change))
+            length = 0.25 * threat.eps * (1 + math.cos(math.pi * step / self.steps))
+            change = ball.project(change + length * ball.steepest(mean))
+        return change[0]
+
+    def run(self, search: Search) -> None:
+        assert search.fitted is not None
+        samples = search.standing()
+        threat = search.threat.take(samples)
+        search.propose(samples, threat.shown((threat.clean + search.fitted).clamp_(threat.lower, threat.upper)))
+
+    def effort(self, scene: Scene) -> str:
+        return f"One perturbation, fitted in {self.steps} steps on other samples."
+
+    def _gradient(self, search: Search, rows: Tensor, change: Tensor) -> Tensor:
+        threat, objective = search.threat.take(rows), Objective(search.goal.take(rows), cross_entropy)
+        points = (threat.clean + change).clamp_(threat.lower, threat.upper)
+        scores, gradient = search.model.gradients(points, threat.packing, lambda s, at: objective.take(at).value(s))
+        search.ledger.share_passes(rows, len(rows), len(rows))
+        # Samples that are well past the goal count for little, so that the others decide.
+        values = objective.value(scores).nan_to_num(0.0, 0.0, 0.0)
+        weights = torch.sigmoid(-3 * values / values.abs().mean().clamp(min=1e-30))
+        return (weights[:, None] * gradient.nan_to_num(0.0, 0.0, 0.0)).sum(0, keepdim=True)

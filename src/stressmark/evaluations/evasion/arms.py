@@ -1,0 +1,113 @@
+"""What an evaluation compares. An arm is one model, with or without a defence, against one attacker."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch import Tensor
+
+from stressmark.attacks.access import DEFAULT_QUERIES, Access
+from stressmark.attacks.auto import Auto
+from stressmark.attacks.base import Attack, Scene
+from stressmark.attacks.threats.ball import Ball
+from stressmark.attacks.threats.balls import BALLS
+from stressmark.attacks.threats.domain import Domain
+from stressmark.core.errors import InputError
+from stressmark.core.packing import Packing
+from stressmark.evaluations.clean import Defended
+from stressmark.evaluations.evasion.settings import EvasionSettings
+from stressmark.evaluations.subject import Companion, Subject
+from stressmark.transforms.defenses import label_of
+
+# A defence that only such a short attack could pass is plain to see, and the baseline stays cheap.
+TRANSFERRED_STEPS = 10
+
+
+@dataclass(frozen=True)
+class Threat:
+    norm: str
+    budgets: tuple[float, ...]
+    domain: Domain
+    target: int | None
+
+    @property
+    def entries(self) -> tuple[float | None, ...]:
+        """The budget of each entry. A curve alone has one entry, with none."""
+        return self.budgets or (None,)
+
+    def ball(self, points: Tensor, packing: Packing, eps: float | None) -> Ball:
+        """Without `eps`, return the ball that holds every input."""
+        kind = BALLS[self.norm]
+        return kind(
+            points, packing, kind.widest(points.shape[1], self.domain.width) if eps is None else eps, self.domain
+        )
+
+
+@dataclass(frozen=True)
+class Arm:
+    """With transfer and no `surrogate`, the attacker works on the model without its defence."""
+
+    model: Defended
+    attacks: tuple[Attack, ...]
+    access: Access
+    surrogate: Companion | None = None
+    variant: tuple[tuple[str, str | None], ...] = ()
+    baseline: bool = False
+
+    @property
+    def thorough(self) -> bool:
+        return any(attack.thorough for attack in self.attacks) and self.access.knowledge != "transfer"
+
+    @property
+    def minimal(self) -> bool:
+        return any(attack.minimal for attack in self.attacks)
+
+    def scene(self, threat: Threat, eps: float | None, subject: Subject) -> Scene:
+        differentiable = self.attacked(subject).behaviour.differentiable
+        return Scene(threat.norm, eps, subject.classes, threat.target is not None, self.access, differentiable)
+
+    def attacked(self, subject: Subject) -> Subject:
+        return subject.companion(self.surrogate) if self.surrogate else subject
+
+    def method(self, subject: Subject) -> list[Any]:
+        attacks = [(one.model_dump(mode="json", fallback=repr), one.version) for one in self.attacks]
+        return [attacks, self.access.knowledge, self.access.queries, self.attacked(subject).model.hash]
+
+
+def arms_of(settings: EvasionSettings, subject: Subject) -> list[Arm]:
+    """Return the arms that were asked for, and then those that are added for comparison."""
+    surrogate = Companion.of(settings.surrogate) if settings.surrogate else None
+    plain = Arm(
+        Defended.of(subject, (), settings.draws), tuple(settings.attacks()), _access(settings, subject), surrogate
+    )
+    if not settings.defense:
+        return [plain]
+    defended = [Defended.of(subject, chain, settings.draws) for chain in settings.defense]
+    arms = [replace(plain, model=model, variant=_variant(model.chain, "adaptive")) for model in defended]
+    if settings.budgets and subject.behaviour.differentiable and surrogate is None:
+        short = (Auto(kind="auto", steps=TRANSFERRED_STEPS),)
+        arms += [
+            Arm(model, short, Access("transfer"), None, _variant(model.chain, "transferred"), True)
+            for model in defended
+        ]
+    return [*arms, replace(plain, variant=(("defense", None),), baseline=True)]
+
+
+def _variant(chain: Sequence[Any], attack: str) -> tuple[tuple[str, str], ...]:
+    return ("defense", label_of(chain)), ("attack", attack)
+
+
+def _access(settings: EvasionSettings, subject: Subject) -> Access:
+    behaviour, knowledge = subject.behaviour, "transfer" if settings.surrogate else settings.knowledge
+    outputs = Access("labels" if subject.model.classifier.gives_labels else "scores").knowledge
+    if knowledge == "gradients" and not (behaviour.differentiable or behaviour.bypassable):
+        raise InputError(f"The model gives no gradient. Use --knowledge {outputs}, or attack a --surrogate.")
+    if knowledge == "scores" != outputs:
+        raise InputError("The model returns labels, and no scores. Use --knowledge labels.")
+    if knowledge is None:
+        # A query budget, or attacks that only query, show that the model is meant as a black box.
+        queried = settings.queries or all(one.needs and "gradients" not in one.needs for one in settings.attack)
+        knowledge = "gradients" if behaviour.differentiable or (behaviour.bypassable and not queried) else outputs
+    if settings.queries or knowledge in ("gradients", "transfer"):
+        return Access(knowledge, settings.queries)
+    return Access(knowledge, max(DEFAULT_QUERIES, *(getattr(one, "queries", None) or 0 for one in settings.attack)))

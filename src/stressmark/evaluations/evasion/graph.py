@@ -1,0 +1,85 @@
+"""The units of one arm: for each block, one that scores it clean, one that attacks it, and one that certifies it."""
+
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass, replace
+
+from stressmark.attacks.universal import Universal
+from stressmark.core.hashing import digest
+from stressmark.evaluations.base import Context, Unit
+from stressmark.evaluations.blocks import Block, split_into_blocks
+from stressmark.evaluations.clean import clean_unit
+from stressmark.evaluations.evasion.arms import Arm, Threat
+from stressmark.evaluations.evasion.attacking import AttackBlock, FitUniversal
+from stressmark.evaluations.evasion.certifying import CertifyBlock
+from stressmark.evaluations.evasion.settings import EvasionSettings
+
+VERSION = 2
+# By default, samples are stored until they hold this many values: 65,000 CIFAR images, or 1,300 at 224 pixels.
+KEPT_VALUES = 200_000_000
+# Each costs a pass, so only this many of a block's examples are tried as 8-bit pictures unless all are to be kept.
+SAVED_IN_A_BLOCK = 128
+
+
+@dataclass(frozen=True)
+class BlockUnits:
+    clean: Unit
+    attacked: Unit
+    certified: Unit | None
+
+    def __iter__(self) -> Iterator[Unit]:
+        return (unit for unit in (self.clean, self.attacked, self.certified) if unit)
+
+
+@dataclass(frozen=True)
+class Graph:
+    """`fitting` are the units that make a universal perturbation."""
+
+    arm: Arm
+    fitting: list[Unit]
+    blocks: list[BlockUnits]
+
+    def units(self) -> list[Unit]:
+        return [*self.fitting, *(unit for block in self.blocks for unit in block)]
+
+
+def split_positions(
+    positions: list[int], settings: EvasionSettings, context: Context
+) -> tuple[Block | None, list[Block]]:
+    """Return the block that a universal attack is fitted on, if there is one, and the blocks that are scored."""
+    data, device, fitting = context.data, context.subject.device, None
+    if any(isinstance(attack, Universal) for attack in settings.attack):
+        fitting = split_into_blocks(data, positions[: max(len(positions) // 2, 1)], device)[0]
+    return fitting, split_into_blocks(data, positions[len(fitting.positions) if fitting else 0 :], device)
+
+
+def graph_of(
+    arm: Arm, threat: Threat, settings: EvasionSettings, context: Context, fitted_on: Block | None, blocks: list[Block]
+) -> Graph:
+    subject, given = context.subject, (arm, threat, context.seed, not settings.meters)
+    method = digest(VERSION, arm.method(subject), astuple(threat))
+    reusable = all(attack.built_in for attack in arm.attacks) and arm.attacked(subject).model.reusable
+    units: list[BlockUnits] = []
+    fitting, values = [], 0
+    if fitted_on and any(isinstance(attack, Universal) for attack in arm.attacks):
+        clean = clean_unit(fitted_on, arm.model, context)
+        key, weight = digest("universal", method, clean.key), len(fitted_on.positions)
+        fitting = [
+            clean,
+            Unit(key, FitUniversal(*given), fitted_on.load, (clean.key,), weight, clean.reusable and reusable),
+        ]
+    for block in blocks:
+        values += block.size
+        wishes = {"all": None, "none": 0, "auto": None if values <= KEPT_VALUES else 0}
+        keep = context.keep_examples if isinstance(context.keep_examples, int) else wishes[context.keep_examples]
+        most_saved = None if context.keep_examples == "all" else SAVED_IN_A_BLOCK
+        clean = replace(clean_unit(block, arm.model, context), optional=bool(units))
+        needs = (clean.key, *(unit.key for unit in fitting[1:]))
+        key, work = digest("evasion", method, needs, keep, most_saved), AttackBlock(*given, keep, most_saved)
+        attacked = Unit(key, work, block.load, needs, len(block.positions), clean.reusable and reusable, bool(units))
+        certified = None
+        if settings.certify and not arm.baseline:
+            smoothing = (settings.norm, settings.certify, settings.certify_draws, context.seed)
+            key, certifying = digest("certify", VERSION, clean.key, smoothing), CertifyBlock(arm.model, *smoothing)
+            certified = replace(attacked, key=key, work=certifying, needs=(clean.key,), reusable=clean.reusable)
+        units.append(BlockUnits(clean, attacked, certified))
+    return Graph(arm, fitting, units)

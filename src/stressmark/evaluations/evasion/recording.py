@@ -1,0 +1,101 @@
+"""From a finished sweep to a unit's output: a row for each budget and sample, and a record for each budget."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from stressmark.attacks.ledger import Ledger
+from stressmark.attacks.threats.ball import Ball
+from stressmark.core.probes import get_probe
+from stressmark.core.results import Cost
+from stressmark.evaluations.blocks import Inputs
+from stressmark.evaluations.evasion.outcomes import FRESH_DRAWS, Outcome, table_of
+from stressmark.evaluations.evasion.sweep import Sweep
+from stressmark.store.examples import Example, Values, encode_examples
+from stressmark.store.units import UnitOutput
+
+NO_EXAMPLE = -1
+PICTURE_CHANNELS = (1, 2, 3, 4)
+
+probe = get_probe("evasion")
+
+
+class Recorder:
+    """`most_saved` is how many examples to try as 8-bit pictures, or None for all."""
+
+    def __init__(self, sweep: Sweep, inputs: Inputs, most_saved: int | None) -> None:
+        self.sweep, self.blank, self.inputs, self.most_saved = sweep, sweep.blank, inputs, most_saved
+        self.found: list[list[Values]] = [[] for _ in inputs.rows]
+        self.tables: dict[float | None, pa.Table] = {}
+        self.records: dict[float | None, dict[str, Any]] = {}
+        self._passes = 0
+        clean = attacked = self._outcome(self.blank.ledger)
+        for eps in sorted(sweep.threat.budgets) or (None,):
+            # A smaller budget's example counts here too. So does the clean input, unless the model's luck decides.
+            own = self._outcome(sweep.ledgers[eps])
+            attacked = own.or_worse(attacked) if self.tables or self.blank.draws == 1 else own
+            self._add(eps, clean, attacked)
+
+    def output(self, keep: int | None) -> UnitOutput:
+        """`keep` is how many examples to store. None stores every sample, which is what an export needs."""
+        sweep, samples = self.sweep, zip(self.inputs.rows, self.inputs.values, self.found, strict=True)
+        examples = [Example(row, clean, found) for row, clean, found in samples if found or keep is None][:keep]
+        records = [self.records[eps] for eps in sweep.threat.entries]
+        return UnitOutput(
+            pa.concat_tables(self.tables[eps] for eps in sweep.threat.entries),
+            notes={"budgets": records, "partial": sweep.cut_short},
+            cost=sum((Cost(**record["cost"] | {"seconds": 0}) for record in records), Cost()),
+            examples=encode_examples(examples) if examples else None,
+            whole=not sweep.cut_short and not any(ledger.failed.any() for ledger in sweep.ledgers.values()),
+        )
+
+    def _add(self, eps: float | None, clean: Outcome, attacked: Outcome) -> None:
+        ledger, ball = self.sweep.ledgers[eps], self.blank.threat if eps is None else self.blank.threat.resized(eps)
+        table = table_of(self.inputs, ball, ledger, clean, attacked)
+        further = {
+            "works_when_saved": pa.array(self._saved(ball, attacked.point, table["success"].to_numpy()), pa.bool_()),
+            "smallest": pa.array(self.sweep.ledgers[None].distance.cpu().numpy()),
+            "example": pa.array(self._filed(attacked.point), pa.int32()),
+        }
+        self.tables[eps] = pa.table(dict(zip(table.column_names, table.columns, strict=True)) | further)
+        forward, self._passes = int(ledger.forward.sum()) + self._passes, 0
+        cost = Cost(seconds=self.sweep.seconds[eps], forward=forward, backward=int(ledger.backward.sum()))
+        self.records[eps] = {"signals": dict(+ledger.signals), "cost": cost.model_dump()}
+        probe.update(index=self.inputs.rows, labels=ledger.goal.labels, clean_scores=clean.scores)
+        probe.update(scores=attacked.scores)
+
+    def _outcome(self, ledger: Ledger) -> Outcome:
+        blank = self.blank
+        if blank.draws == 1:
+            return Outcome.of(ledger.point, ledger.scores, ledger.goal)
+        self._passes += FRESH_DRAWS * int((~blank.ledger.failed).sum())
+        given = (blank.judged_model, blank.threat, ledger.point, ledger.goal, blank.ledger.failed)
+        return Outcome.on_fresh_draws(*given, seed=blank.seed + blank.ids[0])
+
+    def _saved(self, ball: Ball, points: Tensor, success: Any) -> list[bool | None]:
+        """Say which examples meet the goal as the 8-bit pictures that an export writes, and None where not tried."""
+        works: list[bool | None] = [None] * len(points)
+        tried = torch.tensor(np.flatnonzero(success)[: self.most_saved], device=points.device)
+        if len(tried) and self.blank.draws == 1 and all(map(is_picture, ball.packing.shapes)):
+            part, self._passes = ball.take(tried), self._passes + len(tried)
+            scores = self.blank.judged_model.scores(part.rounded(points[tried]), part.packing)
+            for sample, met in zip(tried.tolist(), self.blank.goal.take(tried).met(scores).tolist(), strict=True):
+                works[sample] = met
+        return works
+
+    def _filed(self, points: Tensor) -> list[int]:
+        """Add each changed point to its sample's examples, unless it is the last of them, and return its place."""
+        ball, places = self.blank.threat, []
+        changed = (points != ball.clean).any(1).tolist()
+        for examples, point, is_changed in zip(self.found, ball.packing.unpack(points.cpu()), changed, strict=True):
+            if is_changed and not (examples and np.array_equal(examples[-1], point.numpy())):
+                examples.append(point.numpy())
+            places.append(len(examples) - 1 if is_changed else NO_EXAMPLE)
+        return places
+
+
+def is_picture(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and shape[0] in PICTURE_CHANNELS

@@ -1,0 +1,194 @@
+"""Checks stored evasion results against their own tables, and against the model. Nothing is attacked."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import stats
+from torch import Tensor
+
+from stressmark.attacks.threats.ball import Ball
+from stressmark.attacks.threats.domain import Domain
+from stressmark.core.packing import pack
+from stressmark.core.results import Entry
+from stressmark.evaluations.evasion.arms import Threat
+from stressmark.evaluations.evasion.figures import Columns, Tally
+from stressmark.evaluations.evasion.outcomes import FRESH_DRAWS, Outcome, sizes_of
+from stressmark.evaluations.evasion.recording import NO_EXAMPLE
+from stressmark.models.prepared.engine import Engine
+from stressmark.store.examples import Example
+from stressmark.tasks.classification.goal import Goal, predict
+
+# Another device or batch size moves scores by up to this share, which can flip an answer on the very boundary.
+BORDERLINE = 1e-3
+# Two sets of a random model's draws differ by chance unless they are less likely than this.
+CHANCE = 1e-7
+RECOMPUTED = ("value", "low", "high", "n")
+
+
+def threat_in(entry: Entry) -> Threat:
+    threat = entry.details["threat"]
+    ranges = threat["ranges"] and tuple((low, high) for low, high in threat["ranges"])
+    domain = Domain(threat["low"], threat["high"], ranges, tuple(threat["frozen"]), threat["quantized"])
+    return Threat(threat["norm"], (), domain, threat["target"])
+
+
+def altered_figures(entry: Entry, samples: Columns) -> Iterator[str]:
+    """Yield each figure that does not follow from the per-sample table."""
+    threat, details = entry.details["threat"], entry.details
+    facts = (
+        entry.data["labelled"],
+        not threat["random"],
+        details["accuracy_by_budget"] is not None,
+        details["class_names"],
+    )
+    tally = Tally(samples, threat["eps"], threat["target"], *facts)
+    metrics = tally.metrics()
+    for name in metrics.keys() | entry.metrics.keys():
+        stored, fresh = (
+            [getattr(one.get(name), part, None) for part in RECOMPUTED] for one in (entry.metrics, metrics)
+        )
+        if not _alike(stored, fresh):
+            yield (
+                f"{name} is stored as {stored[0]} (n = {stored[3]}), but the table gives {fresh[0]} (n = {fresh[3]}), "
+                "or another interval"
+            )
+    yield from (
+        f"{name} does not follow from the table"
+        for name, fresh in tally.details().items()
+        if not _alike(details[name], fresh)
+    )
+    if (entry.samples, entry.not_evaluated) != (len(samples["index"]), (~samples["evaluated"]).sum()):
+        yield "the number of samples is not the table's"
+    if entry.variant["eps"] != threat["eps"]:
+        yield "the variant's budget is not the one that was attacked"
+    if entry.status == "done" and any(finding.level == "error" for finding in entry.findings):
+        yield "the status is done, but a finding makes it inconclusive"
+    if not threat["random"]:
+        yield from _contradictions(samples, threat["target"], entry.data["labelled"])
+
+
+def _contradictions(samples: Columns, target: int | None, labelled: bool) -> Iterator[str]:
+    labels = samples["label"] if labelled else samples["clean_prediction"]
+    before, after = (
+        (answer != labels if target is None else answer == target)
+        for answer in (samples["clean_prediction"], samples["prediction"])
+    )
+    correct, robust = samples["clean_prediction"] == labels, samples["evaluated"] & (samples["prediction"] == labels)
+    implied = {"correct": correct, "clean_share": correct, "robust": robust, "robust_share": robust}
+    for name, column in (implied | {"goal_share": after, "success": after & ~before}).items():
+        if (wrong := (samples[name] != column) & samples["evaluated"]).any():
+            yield f"sample {samples['id'][wrong][0]}: {name} contradicts its predictions"
+
+
+def _alike(stored: Any, fresh: Any) -> bool:
+    if isinstance(stored, dict) and isinstance(fresh, dict):
+        return stored.keys() == fresh.keys() and all(
+            _alike(stored[key], fresh[key]) for key in stored.keys() - {"bound"}
+        )
+    if isinstance(stored, list) and isinstance(fresh, list):
+        return len(stored) == len(fresh) and all(map(_alike, stored, fresh))
+    if isinstance(stored, int | float) and isinstance(fresh, int | float):
+        return math.isclose(stored, fresh, rel_tol=1e-7, abs_tol=1e-12)
+    return bool(stored == fresh)
+
+
+@dataclass
+class Rejudging:
+    """Takes one entry's stored samples, a batch at a time. `counts` has how many `samples` and `examples` it saw."""
+
+    entry: Entry
+    samples: Columns
+    model: Engine
+    altered: list[str] = field(default_factory=list)
+    borderline: list[str] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def take(self, examples: Sequence[Example], device: torch.device) -> None:
+        rows = np.searchsorted(self.samples["index"], [example.index for example in examples])
+        kept = [(row, one) for row, one in zip(rows, examples, strict=True) if self._is_listed(row, one)]
+        if not kept:
+            return
+        rows, examples = np.array([row for row, _ in kept]), [one for _, one in kept]
+        places = self.samples["example"][rows]
+        ball, points = self._packed(examples, places, device)
+        self.counts.update(samples=len(rows), examples=int((places != NO_EXAMPLE).sum()))
+        self._note(rows, ~(valid := ball.contains(points)), "its example is beyond the budget or the range")
+        points = torch.where(valid[:, None], points, ball.clean)
+        for name, size in sizes_of(ball, points).items():
+            differs = ~torch.isclose(size, self._column(name, rows, size), rtol=1e-4, atol=1e-6, equal_nan=True)
+            self._note(rows, differs & valid, f"its example's {name} is not the recorded one")
+        self._compare(rows, ball, ball.clean, "clean_prediction", "clean_share")
+        self._compare(rows, ball, points, "prediction", "robust_share")
+        for place in range(max(len(one.changed) for one in examples) if self.model.draws == 1 else 0):
+            self._look_for_hidden(rows, examples, place, device)
+
+    def _is_listed(self, row: int, example: Example) -> bool:
+        index = self.samples["index"]
+        if row >= len(index) or index[row] != example.index or self.samples["example"][row] >= len(example.changed):
+            self.altered.append(f"the stored sample at row {example.index} does not match the table")
+            return False
+        return bool(self.samples["evaluated"][row])
+
+    def _packed(self, examples: Sequence[Example], places: Any, device: torch.device) -> tuple[Ball, Tensor]:
+        chosen = [
+            one.clean if place == NO_EXAMPLE else one.changed[place]
+            for one, place in zip(examples, places, strict=True)
+        ]
+        clean, packing = pack([torch.tensor(one.clean) for one in examples], device)
+        ball = threat_in(self.entry).ball(clean, packing, self.entry.details["threat"]["eps"])
+        return ball, pack([torch.tensor(values) for values in chosen], device)[0]
+
+    def _goal(self, rows: Any, like: Tensor) -> Goal:
+        return Goal(self._column("label" if self.entry.data["labelled"] else "clean_prediction", rows, like))
+
+    def _compare(self, rows: Any, ball: Ball, points: Tensor, answer: str, share: str) -> None:
+        what = "on the clean input" if answer == "clean_prediction" else "on its example"
+        if self.model.draws > 1:
+            goal = self._goal(rows, points)
+            fresh = (
+                Outcome.on_fresh_draws(self.model, ball, points, goal, goal.labels < 0, int(rows[0]))
+                .robust_share.cpu()
+                .numpy()
+            )
+            now, then = (np.round(FRESH_DRAWS * one) for one in (fresh, self.samples[share][rows]))
+            chance = stats.hypergeom.cdf(np.minimum(now, then), 2 * FRESH_DRAWS, now + then, FRESH_DRAWS)
+            differs, near = (
+                torch.tensor((2 * now > FRESH_DRAWS) != (2 * then > FRESH_DRAWS)),
+                torch.tensor(chance > CHANCE),
+            )
+        else:
+            scores, recorded = self.model.scores(points, ball.packing), self._column(answer, rows, points)
+            gap = scores.amax(1) - scores.gather(1, recorded.clamp(0, scores.shape[1] - 1)[:, None])[:, 0]
+            differs, near = predict(scores) != recorded, gap <= BORDERLINE * scores.abs().amax(1)
+        self._note(rows, differs & ~near, f"the model's answer {what} is not the recorded one")
+        self.borderline += [
+            f"sample {name}: the answer {what} is on the boundary" for name in self._ids(rows, differs & near)
+        ]
+
+    def _look_for_hidden(self, rows: Any, examples: Sequence[Example], place: int, device: torch.device) -> None:
+        """A sample that is recorded as robust must have no stored example within the budget."""
+        hiding = [
+            at for at, one in enumerate(examples) if place < len(one.changed) and self.samples["robust"][rows[at]]
+        ]
+        if not hiding:
+            return
+        rows = rows[hiding]
+        ball, points = self._packed([examples[at] for at in hiding], [place] * len(hiding), device)
+        if len(inside := torch.where(ball.contains(points))[0]):
+            scores, rows = self.model.scores(points[inside], ball.packing.take(inside)), rows[inside.cpu().numpy()]
+            works = self._goal(rows, points).lead(scores) > BORDERLINE * scores.abs().amax(1)
+            self._note(rows, works, "it is recorded as robust, but a stored example breaks it")
+
+    def _column(self, name: str, rows: Any, like: Tensor) -> Tensor:
+        return torch.tensor(self.samples[name][rows], device=like.device)
+
+    def _ids(self, rows: Any, marked: Tensor) -> list[str]:
+        return list(self.samples["id"][rows[marked.cpu().numpy()]])
+
+    def _note(self, rows: Any, marked: Tensor, fault: str) -> None:
+        self.altered += [f"sample {name}: {fault}" for name in self._ids(rows, marked)]

@@ -1,0 +1,93 @@
+"""Findings that follow from the settings and the model, whatever the attacks find."""
+
+from collections.abc import Iterator
+
+from stressmark.attacks.certificates import RISK, certified_radius
+from stressmark.core.errors import listed
+from stressmark.core.results import Finding
+from stressmark.data.selection import Selection
+from stressmark.evaluations.evasion.arms import Arm, Threat
+from stressmark.evaluations.evasion.fitting import widest
+from stressmark.evaluations.evasion.outcomes import FRESH_DRAWS
+from stressmark.evaluations.subject import Subject
+
+WEAK_ATTACKS = ("fgsm", "noise")
+
+
+def review_budget(threat: Threat, eps: float, data: Selection) -> Iterator[Finding]:
+    width = threat.domain.width
+    if eps >= widest(threat, data) / 2 and threat.norm != "l0" and not threat.domain.frozen:
+        hint = f" If you mean grey levels, write {eps:g}/255." if width == 1 else ""
+        message = f"eps {eps:g} can turn any input into plain grey, so no model can withstand it.{hint}"
+        yield Finding(level="warning", code="huge_budget", message=message)
+    if threat.domain.quantized and 0 < eps < width / 255 * (1 - 1e-6) and threat.norm != "l0":
+        message = f"eps {eps:g} is less than one level, {width / 255:g}, so the 8-bit threat allows no change at all."
+        yield Finding(level="warning", code="tiny_budget", message=message)
+    elif width >= 255 and 0 < eps < 0.5 and len(data.shapes[0]) > 1:
+        message = (
+            f"eps {eps:g} is less than half a grey level for images in [{data.low:g}, {data.high:g}]. Budgets are in "
+            f"the input's own units: the usual equivalent is {eps * width:g}."
+        )
+        yield Finding(level="warning", code="tiny_budget", message=message)
+
+
+def review_attacks(arm: Arm, threat: Threat, eps: float | None, subject: Subject) -> Iterator[Finding]:
+    for attack in arm.attacks:
+        for finding in attack.review(arm.scene(threat, eps, subject)):
+            yield finding.model_copy(update={"level": "note"}) if arm.thorough else finding
+    if not any(attack.thorough or attack.kind == "autoattack" for attack in arm.attacks):
+        names = listed(attack.kind for attack in arm.attacks)
+        message = f"Only {names} ran, which may leave samples standing that can be broken. Quote the figure of auto."
+        weak = all(attack.kind in WEAK_ATTACKS for attack in arm.attacks)
+        yield Finding(level="warning" if weak else "note", code="limited_attack", message=message)
+    if threat.target is not None:
+        message = (
+            "The attack aimed at one class, so robust accuracy counts only the errors that it met on the way. "
+            "For robust accuracy against any error, run without a target."
+        )
+        yield Finding(level="note", code="targeted", message=message)
+
+
+def review_model(arm: Arm, subject: Subject, *, chosen: bool) -> Iterator[Finding]:
+    """`chosen` says that the user set the attacker's knowledge."""
+    behaviour, access = subject.behaviour, arm.access
+    if arm.model.draws > 1:
+        message = (
+            f"The {'model' if behaviour.random else 'defence'} is random. Attacks average over {arm.model.draws} draws "
+            f"(EOT), and each figure is the mean over {FRESH_DRAWS} fresh draws that no attack has seen."
+        )
+        yield Finding(level="note", code="random_model", message=message)
+    if behaviour.batch_dependent:
+        message = (
+            "A sample's outputs depend on the others in its batch, as with batch norm that keeps no statistics, so a "
+            "verdict holds only for one batch. Evaluate the model in the form that is deployed."
+        )
+        yield Finding(level="error", code="batch_dependent", message=message)
+    if not behaviour.differentiable and access.knowledge == "gradients":
+        message = (
+            "The model gives no gradient, so auto took one from the network inside it. For an attacker who can only "
+            "query the model, use --knowledge scores or labels."
+        )
+        yield Finding(level="warning", code="no_gradients", message=message)
+    elif not behaviour.differentiable and not chosen:
+        message = (
+            f"The model gives no gradient, so the figure is for an attacker with {access.queries:,} queries for "
+            f"{access.knowledge} on each sample. One who has the model itself may do better."
+        )
+        yield Finding(level="warning", code="no_gradients", message=message)
+    if arm.model.bypassed and access.knowledge == "gradients":
+        message = f"Attacks run {listed(arm.model.bypassed)} exactly, and take its gradient as the identity (BPDA)."
+        yield Finding(level="note", code="bpda", message=message)
+    if arm.baseline and access.knowledge == "transfer" and arm.surrogate is None:
+        message = "This attacker does not know of the defence. The figure is for comparison: quote the adaptive one."
+        yield Finding(level="note", code="transferred", message=message)
+
+
+def review_certificates(sigma: float, draws: int) -> Finding:
+    message = (
+        f"Certificates are for the smoothed model, which votes under Gaussian noise of sigma {sigma:g}, and not for "
+        f"the model that was attacked. Each is wrong with a probability of at most {RISK:g}. With {draws:,} draws, "
+        "none "
+        f"can exceed an L2 radius of {certified_radius(draws, draws, sigma):.3g}."
+    )
+    return Finding(level="note", code="smoothed_model", message=message)

@@ -1,0 +1,83 @@
+"""Gives an evaluation's figures their entries, and their files in the run folder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stressmark.core.results import LEVELS, Cost, Entry
+from stressmark.evaluations.base import Figures
+from stressmark.runner.provenance import data_provenance, model_provenance
+from stressmark.runner.staging import Staged
+from stressmark.store.folder import RunFolder, slug
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    """`cost` is this invocation's work, and `ran` has the keys of its units."""
+
+    staged: Staged
+    variants: list[Figures]
+    cost: Cost
+    ran: set[str]
+    meters: dict[str, list[Any]]
+
+    def costs(self) -> list[Cost]:
+        """Share the cost out. Workers' seconds overlap, so they are scaled down to fit the clock's."""
+        own = [sum((one.costs[key] for key in self.ran & one.costs.keys()), Cost()) for one in self.variants]
+        scale = min(1.0, self.cost.seconds / max(sum(cost.seconds for cost in own), 1e-9))
+        later = [cost.model_copy(update={"seconds": round(scale * cost.seconds, 3)}) for cost in own[1:]]
+        claimed = sum(later, Cost())
+        seconds = round(self.cost.seconds - claimed.seconds, 3)
+        return [
+            Cost(
+                seconds=seconds,
+                forward=self.cost.forward - claimed.forward,
+                backward=self.cost.backward - claimed.backward,
+            ),
+            *later,
+        ]
+
+
+def publish(folder: RunFolder, outcomes: Sequence[Evaluated]) -> list[Entry]:
+    entries: list[Entry] = []
+    # The budgets of one evaluation share their examples.
+    linked: dict[tuple[Path, ...], dict[str, str]] = {}
+    for group, outcome in enumerate(outcomes, 1):
+        for figures, cost in zip(outcome.variants, outcome.costs(), strict=True):
+            stem, sources = (
+                f"{len(entries) + 1:02d}-{slug(outcome.staged.settings.title)}",
+                tuple(figures.example_files),
+            )
+            if sources not in linked:
+                linked[sources] = {name: folder.digest_of(name) for name in folder.link_examples(stem, sources)}
+            table = None if figures.table is None else folder.write_table(stem, figures.table)
+            files = linked[sources] | ({table: folder.digest_of(table)} if table else {})
+            placed = {"group": group, "cost": cost, "table": table, "examples": list(linked[sources]), "files": files}
+            entries.append(_entry(outcome, figures, placed))
+    return entries
+
+
+def _entry(outcome: Evaluated, figures: Figures, placed: dict[str, Any]) -> Entry:
+    staged, context = outcome.staged, outcome.staged.evaluation.context
+    model = context.subject.model
+    findings = [*figures.findings, *model.findings, *model.classifier.findings, *context.data.findings]
+    return Entry(
+        name=staged.settings.title,
+        kind=staged.settings.kind,
+        variant=figures.variant,
+        baseline=figures.baseline,
+        status=figures.status,
+        partial=figures.partial,
+        reused=bool(figures.costs) and outcome.ran.isdisjoint(figures.costs),
+        settings=staged.settings.method(),
+        model=model_provenance(staged),
+        data=data_provenance(staged),
+        samples=figures.samples,
+        not_evaluated=figures.not_evaluated,
+        metrics=figures.metrics,
+        findings=sorted(findings, key=lambda finding: LEVELS.index(finding.level)),
+        details=figures.details,
+        meters=outcome.meters if figures is outcome.variants[0] else {},
+        **placed,
+    )

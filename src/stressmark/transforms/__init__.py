@@ -1,0 +1,1 @@
+"""Operations on raw inputs: the stages of defences."""

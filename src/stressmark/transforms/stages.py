@@ -1,0 +1,112 @@
+"""The built-in defences. Each takes raw batches scaled to [0, 1], with the last two axes as an image's."""
+
+import io
+import math
+from abc import abstractmethod
+from typing import Annotated, ClassVar
+
+import numpy as np
+import torch
+from PIL import Image
+from pydantic import Field, field_validator
+from torch import Tensor
+from torch.nn import functional
+
+from stressmark.core.registry import DEFENSES
+from stressmark.core.settings import Count, Number, Settings
+
+
+class Stage(Settings, frozen=True):
+    """The first setting after `kind` is the one that `name:value` sets."""
+
+    needs_images: ClassVar[bool] = True
+
+    kind: str
+
+    @abstractmethod
+    def apply(self, batch: Tensor) -> Tensor: ...
+
+
+@DEFENSES.register("jpeg")
+class Jpeg(Stage, frozen=True):
+    """JPEG compression, frame by frame."""
+
+    quality: Annotated[Count, Field(le=100)] = 75
+    per_channel: bool = Field(
+        False, description="Compress each channel as a grey image, as is done unless there are 3."
+    )
+
+    def apply(self, batch: Tensor) -> Tensor:
+        channels = 3 if batch.shape[-3] == 3 and not self.per_channel else 1
+        levels = (batch.detach() * 255).round().clamp(0, 255).byte().reshape(-1, channels, *batch.shape[-2:])
+        frames = levels.permute(0, 2, 3, 1).squeeze(3).cpu().contiguous().numpy()
+        decoded = torch.from_numpy(np.stack([self._round_trip(frame) for frame in frames]))
+        return (
+            decoded.view(len(frames), *batch.shape[-2:], channels).permute(0, 3, 1, 2).reshape(batch.shape).to(batch)
+            / 255
+        )
+
+    def _round_trip(self, frame: np.ndarray) -> np.ndarray:
+        file = io.BytesIO()
+        Image.fromarray(frame).save(file, "jpeg", quality=self.quality)
+        return np.asarray(Image.open(file, formats=["jpeg"]))
+
+
+@DEFENSES.register("bit-depth")
+class BitDepth(Stage, frozen=True):
+    """Rounds each value to a few levels (Xu et al., 2018, arXiv:1704.01155)."""
+
+    needs_images: ClassVar[bool] = False
+
+    bits: Annotated[Count, Field(le=16)] = 4
+
+    def apply(self, batch: Tensor) -> Tensor:
+        top: int = 2**self.bits - 1
+        return (batch.detach() * top).round() / top
+
+
+@DEFENSES.register("smoothing")
+class MedianSmoothing(Stage, frozen=True):
+    """Replaces each value with the median of the window around it."""
+
+    size: Count = Field(3, description="The window's side, an odd number.")
+
+    @field_validator("size")
+    @classmethod
+    def _check_size(cls, size: int) -> int:
+        if size % 2 == 0:
+            raise ValueError("the window needs a centre, so its side must be odd")
+        return size
+
+    def apply(self, batch: Tensor) -> Tensor:
+        windows = _padded(batch, self.size // 2).unfold(2, self.size, 1).unfold(3, self.size, 1)
+        return windows.flatten(4).median(4).values.view(batch.shape)
+
+
+@DEFENSES.register("blur")
+class GaussianSmoothing(Stage, frozen=True):
+    """Gaussian smoothing."""
+
+    sigma: Annotated[Number, Field(gt=0)] = Field(1.0, description="In pixels.")
+
+    def apply(self, batch: Tensor) -> Tensor:
+        radius = math.ceil(3 * self.sigma)
+        kernel = (-0.5 * (torch.arange(-radius, radius + 1).to(batch) / self.sigma) ** 2).softmax(0)
+        across = functional.conv2d(_padded(batch, radius), kernel.view(1, 1, 1, -1))
+        return functional.conv2d(across, kernel.view(1, 1, -1, 1)).view(batch.shape)
+
+
+@DEFENSES.register("noise")
+class Noise(Stage, frozen=True):
+    """Adds fresh Gaussian noise at each call, and clips to the range."""
+
+    needs_images: ClassVar[bool] = False
+
+    sigma: Annotated[Number, Field(gt=0)] = Field(0.05, description="As a share of the range.")
+
+    def apply(self, batch: Tensor) -> Tensor:
+        return (batch + self.sigma * torch.randn_like(batch)).clamp(0, 1)
+
+
+def _padded(batch: Tensor, width: int) -> Tensor:
+    return functional.pad(batch.reshape(-1, 1, *batch.shape[-2:]), (width,) * 4, mode="replicate")
