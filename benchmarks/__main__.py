@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 import torch
 
-from benchmarks import against_autoattack, against_pgd, footprint
+from benchmarks import against_autoattack, against_minimal, against_pgd, against_reference, curves, footprint, masking
 
 BENCHMARKS = {
     "help": footprint.help_time,
@@ -14,9 +14,22 @@ BENCHMARKS = {
     "auto": against_autoattack.public_checkpoints,
     "rugged": against_autoattack.rugged_checkpoint,
     "own": against_autoattack.own_models,
+    "masking": masking.hidden_gradients,
+    "curve": curves.eight_budgets,
+    "minimal": against_minimal.smallest_examples,
+    "square": against_reference.square,
+    "protocol": against_reference.protocol,
     "memory": footprint.memory,
 }
-PACKAGES = ("stressmark", "torch", "pyautoattack", "torchattacks", "foolbox", "adversarial-robustness-toolbox")
+PACKAGES = (
+    "stressmark",
+    "torch",
+    "pyautoattack",
+    "torchattacks",
+    "foolbox",
+    "adv-lib",
+    "adversarial-robustness-toolbox",
+)
 
 
 def main() -> None:

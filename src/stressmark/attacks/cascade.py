@@ -16,6 +16,7 @@ from torch import Tensor
 
 from stressmark.attacks.climbing import climb
 from stressmark.attacks.contests import Contests
+from stressmark.attacks.ledger import Gains
 from stressmark.attacks.optimisers.rules import AnnealedSteps, Rule, SmoothedSteps
 from stressmark.attacks.search import Search
 from stressmark.tasks.classification.objectives import ANY_RIVAL, cross_entropy, margin_or_cross_entropy
@@ -28,10 +29,13 @@ LONG_PAIRS = 3
 MOST_ROUNDS = 30
 AUDITED_SHARE, LEAST_AUDITED = 0.02, 2
 # Reach is the largest gain seen, times CAUTION. After one step it is at least LEAST_REACH. After a short attempt it is
-# at least LONG_SHARE of that, since a loss on which ten steps gain much over one has more to give.
+# at least LONG_SHARE of that, since a loss on which ten steps gain much over one has more to give. That floor fades
+# with each round, as the gains of long attempts become known.
 CAUTION = 1.5
 LEAST_REACH = 0.35
-LONG_SHARE = 0.4
+LONG_SHARE, FADING = 0.4, 0.4
+# In a curve, the gains at the next larger budget take the floors' place if this many pairs had a long attempt there.
+TELLING_PAIRS = 6
 # The first step of an attempt, in budgets. An L2 step turns the change without replacing it, so it can be longer.
 FIRST_STEP = {"linf": 2.0, "l2": 4.0, "l1": 2.0, "l0": 2.0}
 # Long rounds take turns: the share of a pair's best point that is drawn anew, and the share of the first step taken.
@@ -67,11 +71,16 @@ class Cascade:
     def __init__(self, effort: Effort, contests: Contests) -> None:
         self.effort, self.contests, self.search = effort, contests, contests.search
         self.draws, self.rounds = itertools.count(), torch.zeros_like(contests.samples)
-        # Each pair's progress after its first step, and after its short attempt.
-        self.scanned, self.tried = contests.unmarked(), contests.unmarked()
+        # Each pair's progress after its first step, its short attempt and its first long one.
+        self.scanned, self.tried, self.worked = contests.unmarked(), contests.unmarked(), contests.unmarked()
+        self.above = self.search.ledger.gains_above
         self._scan()
         samples = self.search.standing()
-        count = max(LEAST_AUDITED, math.ceil(AUDITED_SHARE * len(samples)))
+        count = (
+            round(AUDITED_SHARE * len(samples))
+            if self.above
+            else max(LEAST_AUDITED, math.ceil(AUDITED_SHARE * len(samples)))
+        )
         self.audited = torch.isin(contests.samples, self.search.by_lot(samples, count))
         self.idle = int(not self._round(0))
 
@@ -90,6 +99,8 @@ class Cascade:
             broke = self._smoothed_round(number, reach) if smoothed else self._round(number)
             reach, self.idle = self._reach(before, reach / 2), 0 if broke else self.idle + 1
         self.search.ledger.signals["unfinished"] += not self.idle
+        if (self.rounds > 0).sum() >= TELLING_PAIRS:
+            self.search.ledger.gains = Gains(*map(self.contests.gain_since, (self.scanned, self.tried)))
         self.search.conclude()
 
     def _scan(self) -> None:
@@ -104,10 +115,13 @@ class Cascade:
     def _round(self, number: int) -> bool:
         standing = len(self.search.standing())
         self._try_briefly()
-        reach = self._reach(self.tried, LONG_SHARE * self._reach(self.scanned, LEAST_REACH))
-        if len(pairs := self._due(reach, LONG_PAIRS)):
+        guess = LONG_SHARE * self._reach(self.scanned, LEAST_REACH)
+        least = min(guess, max(CAUTION * self.above.long, FADING * guess)) if self.above else guess
+        fresh, repeated = (self._reach(since, least * FADING**number) for since in (self.tried, self.worked))
+        if len(pairs := self._due(torch.where(self.worked.isnan(), fresh, repeated), LONG_PAIRS)):
             redrawn, stride = RESTARTS[number % len(RESTARTS)]
             self._climb(pairs, _rule(self.search, self.effort.steps, stride), self._shaken(pairs, redrawn))
+            self.worked[pairs] = self.worked[pairs].fmin(self.contests.progress[pairs])
         return len(self.search.standing()) < standing
 
     def _smoothed_round(self, number: int, reach: float) -> bool:
@@ -119,9 +133,10 @@ class Cascade:
 
     def _try_briefly(self) -> None:
         contests = self.contests
+        least = min(LEAST_REACH, max(CAUTION * self.above.short, FADING * LEAST_REACH)) if self.above else LEAST_REACH
         # Repeated, since what one set of pairs gains may bring more within reach.
         while True:
-            near = contests.progress + self._reach(self.scanned, LEAST_REACH) >= 1
+            near = contests.progress + self._reach(self.scanned, least) >= 1
             due = (near | self.audited | (contests.ranks() == 0)) & contests.standing() & self.tried.isnan()
             if not len(pairs := contests.all[due]):
                 return
@@ -129,7 +144,7 @@ class Cascade:
             self._climb(pairs, _rule(self.search, SHORT_STEPS), start)
             self.tried[pairs] = contests.progress[pairs]
 
-    def _due(self, reach: float, most_pairs: int) -> Tensor:
+    def _due(self, reach: Tensor | float, most_pairs: int) -> Tensor:
         contests = self.contests
         wanted = (contests.progress + reach >= 1) | (self.audited & (self.rounds < self.effort.patience))
         pairs = contests.all[wanted & (contests.ranks() < most_pairs) & contests.standing() & ~self.tried.isnan()]

@@ -129,7 +129,8 @@ def _climb_freely(control: Search) -> None:
 
 
 def _count(search: Search) -> int:
-    return max(LEAST_CHECKED, math.ceil(CHECKED_SHARE * len(search.standing())))
+    least = 1 if search.ledger.gains_above else LEAST_CHECKED
+    return max(least, math.ceil(CHECKED_SHARE * len(search.standing())))
 
 
 def _luck(search: Search) -> float:

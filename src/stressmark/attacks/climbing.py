@@ -96,7 +96,7 @@ def explore(search: Search, samples: Tensor, objective: Objective, start: Tensor
 
 
 def _waves(search: Search, count: int) -> list[slice]:
-    lanes, clean, batch = search.lanes.count if search.lanes else 1, search.threat.clean, search.batch_size
+    lanes, clean, batch = search.lanes_for(count), search.threat.clean, search.batch_size
     largest = max(WAVE_VALUES.get(clean.device.type, 2**20) // clean.shape[1] // batch, 2) * batch
     size = math.ceil(count / (lanes * math.ceil(count / largest / lanes)))
     return [slice(first, first + size) for first in range(0, count, size)]

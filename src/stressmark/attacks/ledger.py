@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from dataclasses import dataclass
 from typing import Literal
 
 import torch
@@ -12,6 +13,14 @@ from stressmark.attacks.threats.ball import Ball
 from stressmark.tasks.classification.goal import Goal
 
 Keep = Literal["first", "smallest", "strongest"]
+
+
+@dataclass(frozen=True)
+class Gains:
+    """The largest shares of the clean margin that a pair gained after its first step, and after its short attempt."""
+
+    short: float
+    long: float
 
 
 class Ledger:
@@ -37,6 +46,9 @@ class Ledger:
         # Whether any valid proposal came, and whether the sample was left alone since it stood a larger budget.
         self.proposed, self.spared = (torch.zeros_like(self.met) for _ in range(2))
         self.signals: Counter[str] = Counter()
+        # What effort gained here, if enough was spent to tell, and what it gained at the next larger budget.
+        self.gains: Gains | None = None
+        self.gains_above: Gains | None = None
 
     @property
     def settled(self) -> Tensor:

@@ -159,6 +159,10 @@ class Search:
         if self.access.late and (self.ledger.backward + self.ledger.queries).any():
             raise OutOfTimeError
 
+    def lanes_for(self, rows: int) -> int:
+        """Return how many lanes to use. With under a third of a batch each, they would wait for Python's lock."""
+        return max(min(self.lanes.count, 3 * rows // self.batch_size, rows), 1) if self.lanes else 1
+
     def spread(self, work: Callable[[Item], Output], items: Sequence[Item]) -> list[Output]:
         return self.lanes.map(work, items) if self.lanes else [work(item) for item in items]
 

@@ -12,8 +12,6 @@ from stressmark.attacks.search import Search
 from stressmark.attacks.threats.ball import Ball
 
 ROLLS_AHEAD = 64
-# Fewer rows than this would leave a lane waiting for Python's lock.
-LEAST_IN_A_LANE = 8
 
 
 class Dice:
@@ -76,8 +74,8 @@ class Walk:
         parts = []
         for kind in packing.shape_of_row[samples].unique().tolist():
             alike = samples[packing.shape_of_row[samples] == kind]
-            lanes = min(search.lanes.count if search.lanes else 1, len(alike) * breadth // LEAST_IN_A_LANE, len(alike))
-            parts += [(self.moves(packing.shapes[kind]), part) for part in alike.tensor_split(max(lanes, 1))]
+            lanes = min(search.lanes_for(len(alike) * breadth), len(alike))
+            parts += [(self.moves(packing.shapes[kind]), part) for part in alike.tensor_split(lanes)]
         search.spread(lambda part: self._walk(*part, queries, breadth, pace), parts)
         samples = samples[self.lead[samples] > -math.inf]
         shown, lead = search.threat.take(samples).shown(self.point[samples]), self.lead[samples]

@@ -14,6 +14,8 @@ from stressmark.evaluations.evasion.figures import Columns
 
 # Survivors that no attack could really work on may make up this share of the samples before the figure is void.
 UNTESTED_SHARE = 0.01
+# With more samples than this not evaluated, the figure says more about the fault than about the model.
+FAILED_SHARE = 0.25
 # Accuracy is near chance until it has covered this share of the way from chance to 100%.
 NEAR_CHANCE = 0.15
 USUAL_MARGINS = (1e-3, 100.0)
@@ -45,7 +47,8 @@ class Doubts:
                 f"{failed.sum()} of {count} samples could not be evaluated, and count against the model. The commonest "
                 f"cause was: {cause}. Each sample's own is in the table's error column."
             )
-            yield Finding(level="warning", code="not_evaluated", message=message)
+            level: Level = "error" if failed.mean() > FAILED_SHARE else "warning"
+            yield Finding(level=level, code="not_evaluated", message=message)
         accuracy, chance = samples["correct"].mean(), 1 / classes
         if labelled and not failed.all() and accuracy < chance + NEAR_CHANCE * (1 - chance):
             message = (

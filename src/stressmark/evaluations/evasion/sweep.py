@@ -68,6 +68,7 @@ class Sweep:
             self._guarded(search, "shortened", partial(_shorten, examples=smallest.ledger), smallest.ledger.broken)
         if above is not None:
             ledger.spared = ~(above.met | ledger.met | above.failed)
+            ledger.gains_above = None if above.signals["escalated"] else above.gains
         self._attack(search, attacks, ~ledger.spared)
         if not (self.arm.baseline and self.surrogate) and not search.access.late:
             self._check(search)
