@@ -27,14 +27,19 @@ LABEL_ATTACKS = {"linf": search_rays, "l2": hop_skip_jump}
 
 def stand_ins(search: Search) -> Iterator[Search]:
     """Yield the search on each stand-in for the model that gives gradients unlike those tried before."""
-    original, known = search.model.original, []
-    for name, mend in (("own", None), ("straight_through", straight_through), ("bypassed", bypassing)):
+    original = search.model.original
+    score, known = original.classifier.score, [original]
+    mended = {"straight_through": replace(original, stand_in=straight_through(score), differentiable=True)}
+    mended["bypassed"] = replace(original, stand_in=bypassing(score), differentiable=True)
+    if original.front:
+        inner = mended["straight_through" if original.differentiable else "bypassed"]
+        mended["defense_bypassed"] = replace(inner, front=original.front.bypassing())
+    for name, model in mended.items():
         if not len(samples := search.standing()[:COMPARED_SAMPLES]):
             return
-        model = replace(original, stand_in=mend and mend(original.classifier.score), differentiable=True)
         known.append(model)
         *earlier, direction = (_direction(search, one, samples) for one in known)
-        if mend and direction.any() and all((direction * other).sum() < SAME_DIRECTION for other in earlier):
+        if direction.any() and all((direction * other).sum() < SAME_DIRECTION for other in earlier):
             search.ledger.signals[name] += 1
             yield search.through(model)
 

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -124,10 +125,8 @@ class Search:
 
     def on_surrogate(self, model: Engine) -> "Search":
         scores = cautious_scores(model.original, self.threat.clean, self.threat.packing, self.goal.lead)
-        given = (model, self.threat, self.goal, scores)
-        search = Search(
-            *given, ids=self.ids, seed=self.seed, lanes=self._all_lanes, access=self.access, keep="strongest"
-        )
+        given, access = (model, self.threat, self.goal, scores), replace(self.access, knowledge="transfer")
+        search = Search(*given, ids=self.ids, seed=self.seed, lanes=self._all_lanes, access=access, keep="strongest")
         search.fitted = self.fitted
         search.ledger.forward += model.draws
         return search

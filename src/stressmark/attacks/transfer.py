@@ -15,7 +15,8 @@ def transfer(search: Search, surrogate: Engine, attack: Callable[[Search], None]
     finally:
         ledger.add_passes(other.ledger)
     ledger.invalid += other.ledger.invalid
-    ledger.inherit_doubts(other.ledger)
+    if search.access.knowledge == "transfer":
+        ledger.inherit_doubts(other.ledger)
     agreeing = predict(other.clean_scores[samples]) == search.goal.labels[samples]
     fooled = other.ledger.met[samples]
     ledger.signals.update(

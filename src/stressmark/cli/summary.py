@@ -66,7 +66,7 @@ def _figures(entry: Entry) -> Table:
 
 
 def _variants(entries: list[Entry]) -> Table:
-    name = next(filter(None, map(wording.headline, entries)), "robust_accuracy")
+    name = wording.common_headline(entries)
     names = [one for one in ("certified_accuracy",) if one in entries[0].metrics]
     table = _table(
         f"n = {entries[0].samples:,}",

@@ -150,6 +150,20 @@ def headline(entry: Entry) -> str:
     return next((name for name in candidates if name in entry.metrics and entry.metrics[name].value is not None), "")
 
 
+def common_headline(entries: Sequence[Entry]) -> str:
+    return next(filter(None, map(headline, entries)), "robust_accuracy")
+
+
+def weakest(entries: Sequence[Entry]) -> Entry:
+    """Return the entry to lead with: of those asked for, one that is not done, or else the worst for the model."""
+
+    def standing(entry: Entry) -> tuple[bool, float]:
+        metric = entry.metrics.get(headline(entry))
+        return entry.status == "done", (metric.value or 0) * (-1 if metric.better == "lower" else 1) if metric else 0
+
+    return min((entry for entry in entries if not entry.baseline), key=standing)
+
+
 def verdict(entry: Entry) -> str:
     """Return the result in a sentence or two. An evaluation that is not done gets no figure here."""
     if entry.status == "failed":
@@ -179,9 +193,9 @@ def _outcome(entry: Entry, name: str) -> str:
     return f"{at_least}{share} can be made to read as class {entry.details['threat']['target_name']}."
 
 
-def threat_model(entry: Entry, *, any_budget: bool = False) -> str:
+def threat_model(entry: Entry) -> str:
     threat, shape = entry.details["threat"], entry.data.get("shape")
-    eps = "the budget" if any_budget or threat["eps"] is None else format_budget(threat["eps"])
+    eps = "any budget" if threat["eps"] is None else format_budget(threat["eps"])
     change = CHANGES[threat["norm"]].format(eps=eps, unit="feature" if shape and len(shape) == 1 else "pixel value")
     surrogate = threat["surrogate"] and PurePath(threat["surrogate"]["source"]).name
     attacker = ATTACKERS[threat["knowledge"]].format(queries=threat["queries"], surrogate=surrogate)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any
 
@@ -100,6 +100,9 @@ class Defense:
             batch = step(batch)
         self.seconds += time.perf_counter() - started
         return batch
+
+    def bypassing(self) -> "Defense":
+        return replace(self, steps=[partial(_with_identity_gradient, self)])
 
 
 def build_defense(chain: Sequence[Any], samples: Tensor, low: float, high: float) -> Defense:

@@ -40,7 +40,7 @@ class Domain:
         """Say which values are finite and allowed. Only float32's round-off is forgiven, and none where frozen."""
         floor, ceiling = clean.new_tensor(self.ranges or [(self.low, self.high)]).T
         slack = ROUND_OFF * floor.abs().maximum(ceiling.abs())
-        allowed = ((points >= floor - slack) & (points <= ceiling + slack)) | (points == clean)
+        allowed: Tensor = ((points >= floor - slack) & (points <= ceiling + slack)) | (points == clean)
         allowed[:, self.frozen] = points[:, self.frozen] == clean[:, self.frozen]
         return allowed & self.on_grid(points) if self.quantized else allowed
 

@@ -19,8 +19,8 @@ from stressmark.evaluations.evasion.settings import EvasionSettings
 from stressmark.evaluations.subject import Companion, Subject
 from stressmark.transforms.defenses import label_of
 
-# A defence that only such a short attack could pass is plain to see, and the baseline stays cheap.
-TRANSFERRED_STEPS = 10
+# The attack on the undefended model that a defence is compared under.
+TRANSFERRED = Auto(kind="auto", steps=10)
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,10 @@ class Threat:
 
 @dataclass(frozen=True)
 class Arm:
-    """With transfer and no `surrogate`, the attacker works on the model without its defence."""
+    """With transfer and no `surrogate`, the attacker works on the model without its defence.
+
+    An adaptive attacker can do that too, so `also_transferred` keeps their figure from being the higher one.
+    """
 
     model: Defended
     attacks: tuple[Attack, ...]
@@ -53,6 +56,7 @@ class Arm:
     surrogate: Companion | None = None
     variant: tuple[tuple[str, str | None], ...] = ()
     baseline: bool = False
+    also_transferred: bool = False
 
     @property
     def thorough(self) -> bool:
@@ -71,7 +75,13 @@ class Arm:
 
     def method(self, subject: Subject) -> list[Any]:
         attacks = [(one.model_dump(mode="json", fallback=repr), one.version) for one in self.attacks]
-        return [attacks, self.access.knowledge, self.access.queries, self.attacked(subject).model.hash]
+        return [
+            attacks,
+            self.access.knowledge,
+            self.access.queries,
+            self.also_transferred,
+            self.attacked(subject).model.hash,
+        ]
 
 
 def arms_of(settings: EvasionSettings, subject: Subject) -> list[Arm]:
@@ -83,13 +93,11 @@ def arms_of(settings: EvasionSettings, subject: Subject) -> list[Arm]:
     if not settings.defense:
         return [plain]
     defended = [Defended.of(subject, chain, settings.draws) for chain in settings.defense]
-    arms = [replace(plain, model=model, variant=_variant(model.chain, "adaptive")) for model in defended]
-    if settings.budgets and subject.behaviour.differentiable and surrogate is None:
-        short = (Auto(kind="auto", steps=TRANSFERRED_STEPS),)
-        arms += [
-            Arm(model, short, Access("transfer"), None, _variant(model.chain, "transferred"), True)
-            for model in defended
-        ]
+    transferable = bool(settings.budgets) and subject.behaviour.differentiable and surrogate is None
+    adaptive = replace(plain, also_transferred=transferable and plain.access.knowledge == "gradients")
+    arms = [replace(adaptive, model=model, variant=_variant(model.chain, "adaptive")) for model in defended]
+    for model in defended if transferable else ():
+        arms.append(Arm(model, (TRANSFERRED,), Access("transfer"), None, _variant(model.chain, "transferred"), True))
     return [*arms, replace(plain, variant=(("defense", None),), baseline=True)]
 
 

@@ -50,7 +50,9 @@ class _OnBlock:
         access = replace(arm.access, deadline=subject.deadline)
         search = Search(model, ball, goal, scores, ids=inputs.rows, seed=self.seed, lanes=subject.lanes, access=access)
         search.ledger.errors = errors
-        return search, Defended.of(attacked, (), arm.model.draws).around(engine, attacked) if is_transfer else None
+        return search, Defended.of(attacked, (), arm.model.draws).around(
+            engine, attacked
+        ) if is_transfer or arm.also_transferred else None
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,9 @@ class FitUniversal(_OnBlock):
             blank, surrogate = self.begin(subject, inputs, needed[0], self.engine(attacked))
             for eps in self.threat.budgets:
                 search = blank.afresh(blank.threat.resized(eps), blank.access, "first")
-                search = search.on_surrogate(surrogate) if surrogate else search
+                search = (
+                    search.on_surrogate(surrogate) if surrogate and search.access.knowledge == "transfer" else search
+                )
                 changes.append(attack.fit(search).cpu().numpy())
                 passes += int(search.ledger.backward.sum())
         late = blank.access.late

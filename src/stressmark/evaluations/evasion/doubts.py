@@ -24,6 +24,7 @@ LATE_SHARE = 0.02
 MENDED = {
     "straight_through": "gradients passed straight through rounding and NaN",
     "bypassed": "gradients that bypass what comes before the network",
+    "defense_bypassed": "gradients that take the defence as the identity",
     "smoothed": "gradients smoothed over nearby inputs",
     "square": "Square on every survivor",
     "label_attack": "a search on labels alone",
@@ -114,6 +115,12 @@ class Doubts:
             if signals[code]:
                 message = f"{rival} got further than the model's own gradients on some samples, so those mislead."
                 yield Finding(level="warning", code=code, message=message)
+        if transferred := (self.samples["success"] & (self.samples["attack"] == "transferred")).sum():
+            message = (
+                f"Examples from the undefended model broke {transferred} samples that the adaptive attack had left, "
+                "so the gradients through the defence mislead. They are counted."
+            )
+            yield Finding(level="warning", code="transfer_better", message=message)
         if signals["outdone"]:
             message = (
                 f"A short search without gradients got much further than the attack on {signals['outdone']} of "

@@ -16,7 +16,7 @@ from stressmark.attacks.checks import check_attack, check_something_breaks
 from stressmark.attacks.ledger import Keep, Ledger
 from stressmark.attacks.search import PreparedModelDiffersError, Search
 from stressmark.attacks.transfer import transfer
-from stressmark.evaluations.evasion.arms import Arm, Threat
+from stressmark.evaluations.evasion.arms import TRANSFERRED, Arm, Threat
 from stressmark.evaluations.isolation import isolating
 from stressmark.models.prepared.engine import Engine
 
@@ -70,6 +70,8 @@ class Sweep:
             ledger.spared = ~(above.met | ledger.met | above.failed)
             ledger.gains_above = None if above.signals["escalated"] else above.gains
         self._attack(search, attacks, ~ledger.spared)
+        if self.arm.also_transferred:
+            self._guarded(search, "transferred", self._from_surrogate(TRANSFERRED), ~ledger.met)
         if not (self.arm.baseline and self.surrogate) and not search.access.late:
             self._check(search)
 
@@ -83,8 +85,12 @@ class Sweep:
 
     def _attack(self, search: Search, attacks: Sequence[Attack], wanted: Tensor) -> None:
         for attack in attacks:
-            run = partial(transfer, surrogate=self.surrogate, attack=attack.run) if self.surrogate else attack.run
+            run = self._from_surrogate(attack) if search.access.knowledge == "transfer" else attack.run
             self._guarded(search, attack.kind, run, wanted)
+
+    def _from_surrogate(self, attack: Attack) -> Callable[[Search], None]:
+        assert self.surrogate is not None
+        return partial(transfer, surrogate=self.surrogate, attack=attack.run)
 
     def _guarded(self, search: Search, name: str, run: Callable[[Search], None], wanted: Tensor) -> None:
         ledger = search.ledger

@@ -28,6 +28,9 @@ class Front(Protocol):
 
     def __call__(self, batch: Tensor) -> Tensor: ...
 
+    def bypassing(self) -> "Front":
+        """Return the same defence, with the identity as its gradient."""
+
 
 @dataclass(frozen=True)
 class Engine:
