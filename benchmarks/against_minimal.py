@@ -53,7 +53,7 @@ def our_median(attack: str, model: nn.Module, data: samples.Labelled, norm: str,
     return run.metrics["median_distance"].value or math.inf
 
 
-def smallest_examples(count: int = 64, steps: int = 100) -> None:
+def smallest_examples(count: int = 48, steps: int = 100) -> None:
     header(f"Median distance after {steps} steps, on {count} correct samples", "Model", "Norm", "Ours", "Peers")
     for title, model, data in (
         ("ResNet-20", samples.checkpoint("resnet20", "cifar10_resnet20"), samples.cifar10(200)),

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from torch import nn
 
 from benchmarks import samples
 from benchmarks.timing import header, row, timed
@@ -28,19 +29,37 @@ def memory() -> None:
     weights = samples.data_folder() / "weights" / "cifar10_resnet4b_adv.safetensors"
     resnet4b = ["--model", f"{samples.nets_file()}:resnet4b", "--weights", weights, "--eps", "2/255"]
     resnet4b += ["--mean", "0.4914,0.4822,0.4465", "--std", "0.2471,0.2435,0.2616"]
-    resnet18 = ["--model", "timm:resnet18.a1_in1k", "--eps", "1/255", "--attack", "fgsm"]
+    # A light network and attack: a heavy one's own memory would hide any growth, and take hours.
+    light = ["--model", f"{Path(__file__).resolve()}:light_network", "--eps", "1/255"]
     for title, write, count, flags in (
-        ("50,000 CIFAR images, ResNet-4B, auto", _write_images, 50_000, resnet4b),
-        ("10,000 photos, ResNet-18, FGSM", _write_photos, 10_000, resnet18),
+        ("50,000 CIFAR images, ResNet-4B, FGSM", _write_images, 50_000, resnet4b),
+        ("10,000 photos, a light network, FGSM", _write_photos, 10_000, light),
     ):
         peaks = []
         for size in (count // 10, count):
             with tempfile.TemporaryDirectory() as scratch:
                 data = write(Path(scratch), size)
                 peaks.append(
-                    _peak([COMMAND, "attack", *flags, "--data", data, "--out", Path(scratch, "run"), "--quiet"])
+                    _peak(
+                        [
+                            COMMAND,
+                            "attack",
+                            *flags,
+                            "--data",
+                            data,
+                            "--out",
+                            Path(scratch, "run"),
+                            "--attack",
+                            "fgsm",
+                            "--quiet",
+                        ]
+                    )
                 )
         row(title, *peaks, f"{peaks[1] / peaks[0]:.2f}")
+
+
+def light_network() -> nn.Module:
+    return nn.Sequential(nn.Conv2d(3, 16, 8, 8), nn.ReLU(), nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear(256, 10))
 
 
 def _write_images(folder: Path, count: int) -> Path:
@@ -52,10 +71,10 @@ def _write_images(folder: Path, count: int) -> Path:
 
 def _write_photos(folder: Path, count: int) -> Path:
     files = samples.photo_files()
+    (folder / "photos").mkdir()
     for number in range(count):
         file = files[number % len(files)]
-        (folder / "photos" / file.parent.name).mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, folder / "photos" / file.parent.name / f"{number}.jpg")
+        shutil.copyfile(file, folder / "photos" / f"{number}.jpg")
     return folder / "photos"
 
 

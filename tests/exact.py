@@ -78,3 +78,14 @@ def images_for(model, count=24, seed=0):
     images = torch.randint(256, (count, 3, 8, 8), generator=torch.Generator().manual_seed(seed)) / 255
     with torch.no_grad():
         return images, model(images).argmax(1)
+
+
+def exact_sparse_distances(model, inputs, labels, norm):
+    """Return a two-class model's exact L1 or L0 distances: the best values are used up in turn, each to its end."""
+    slopes = model[1].weight.double().diff(dim=0) * (1 - 2 * labels[:, None])
+    needed, flat = model(inputs).double().diff(dim=1).abs(), inputs.flatten(1).double()
+    room = torch.where(slopes > 0, 1 - flat, flat)
+    order = (slopes.abs() * (room if norm == "l0" else 1)).argsort(1, descending=True)
+    slopes, room = slopes.abs().gather(1, order), room.gather(1, order)
+    moves = ((needed - (slopes * room).cumsum(1)) / slopes + room).clamp(min=0).minimum(room)
+    return moves.sum(1) if norm == "l1" else (moves > 0).sum(1).double()

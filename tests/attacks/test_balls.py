@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -87,3 +88,26 @@ def test_the_padding_of_a_smaller_sample_cannot_change(ball):
     threat = ball(*pack([torch.full((2,), 0.5), torch.full((4,), 0.5)]), 0.1)
     assert threat.project(threat.clean + 1)[0, 2:].tolist() == [0, 0]
     assert threat.contains(threat.clean + 0.01).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_l1_projection_is_the_one_that_a_solver_finds(seed):
+    ball, points = ball_and_points("l1", seed, 8, 0.5, (0.0, 1.0))
+    clean, change = ball.clean[3].double().numpy(), (points - ball.clean)[3].double().numpy()
+    room, within = np.where(change > 0, 1 - clean, clean), {"type": "ineq", "fun": lambda sizes: ball.eps - sizes.sum()}
+    solved = optimize.minimize(
+        lambda sizes: np.square(sizes - np.abs(change)).sum(),
+        0 * clean,
+        bounds=[(0, most) for most in room],
+        constraints=within,
+        tol=1e-10,
+    )
+    np.testing.assert_allclose(ball.project(points)[3], clean + np.sign(change) * solved.x, atol=1e-3)
+
+
+@given(problems)
+def test_rounding_to_8_bits_keeps_the_budget(problem):
+    ball, points = ball_and_points(*problem)
+    domain = replace(ball.domain, quantized=True)
+    ball = type(ball)(domain.from_levels(domain.to_levels(ball.clean).round()), ball.packing, ball.eps, domain)
+    assert ball.contains(ball.shown(ball.project(points))).all()

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from stressmark.attacks.access import DEFAULT_QUERIES
 from stressmark.attacks.base import Attack, Scene
-from stressmark.attacks.cascade import OPENING_STEPS, SHORT_STEPS, Cascade, Effort, begin_cascade
+from stressmark.attacks.cascade import FIRST_STEP, OPENING_STEPS, SHORT_STEPS, Cascade, Effort, begin_cascade
 from stressmark.attacks.checks import gradients_mislead, unbounded_gradients_fail
 from stressmark.attacks.climbing import climb
 from stressmark.attacks.escalation import LABEL_ATTACKS, search_blindly, search_onwards, stand_ins
@@ -18,8 +18,8 @@ from stressmark.core.registry import ATTACKS
 from stressmark.core.settings import Count
 from stressmark.tasks.classification.objectives import cross_entropy
 
-# Long momentum finds what two models have in common (Dong et al., 2018, arXiv:1710.06081).
-TRANSFER_MEMORY = 0.9
+# Long momentum finds what two models, or the draws of one, have in common (Dong et al., 2018, arXiv:1710.06081).
+LONG_MEMORY = 0.9
 
 
 @ATTACKS.register("auto")
@@ -40,8 +40,10 @@ class Auto(Attack, frozen=True):
     def run(self, search: Search) -> None:
         if search.access.knowledge == "gradients":
             self._with_gradients(search)
+            if search.draws > 1:
+                self._polish(search)
         elif search.access.knowledge == "transfer":
-            climb(search, search.standing(), cross_entropy, AnnealedSteps(self.steps, 1.0, TRANSFER_MEMORY))
+            climb(search, search.standing(), cross_entropy, AnnealedSteps(self.steps, 1.0, LONG_MEMORY))
         else:
             search_blindly(search)
 
@@ -66,6 +68,15 @@ class Auto(Attack, frozen=True):
         self._finish(search, cascade, smoothed=False)
         survivors = search.standing()
         search.let(search.name, lambda _: self._escalate(search, None), survivors[search.ledger.blind[survivors]])
+
+    def _polish(self, search: Search) -> None:
+        """A random model's survivors count by their share of draws, so each gets a full run on the expected loss."""
+        view = search if not search.ledger.signals["escalated"] else next(stand_ins(search), None)
+        if view is not None and len(samples := view.standing()):
+            view.forget_misses()
+            rule = AnnealedSteps(self.steps, first=0.5 * FIRST_STEP[search.threat.name], memory=LONG_MEMORY)
+            climb(view, samples, cross_entropy, rule, start=search.ledger.point[samples])
+            view.conclude()
 
     def _escalate(self, search: Search, own: Cascade | None) -> None:
         search.ledger.signals["escalated"] += len(search.standing())

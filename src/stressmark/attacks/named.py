@@ -44,6 +44,8 @@ class FGSM(Attack, frozen=True):
 class BIM(Attack, frozen=True):
     """Repeated small steps from the clean input (Kurakin et al., 2017, arXiv:1607.02533)."""
 
+    norms: ClassVar[tuple[str, ...]] = ("linf", "l2", "l1")
+
     steps: Count = Field(40, description="Gradient steps in each run.")
     step_size: Annotated[Number, Field(gt=0)] | None = Field(
         None, description="Step length in the input's units. By default eps / 4, or more if there are under 10 steps."

@@ -121,6 +121,8 @@ class Search:
         )
         search.ledger.errors = list(self.ledger.errors)
         search._forget()
+        if search.draws > 1 and threat.eps:
+            search.forget_misses()
         return search
 
     def on_surrogate(self, model: Engine) -> "Search":
@@ -218,6 +220,12 @@ class Search:
     def note_misses(self, samples: Tensor, points: Tensor, lead: Tensor) -> None:
         nearer = lead > self._nearest_lead[samples]
         self._nearest[samples[nearer]], self._nearest_lead[samples[nearer]] = points[nearer], lead[nearer]
+
+    def forget_misses(self) -> None:
+        """Let the next attempts replace the survivors' best points, whatever a random model's luck says of them."""
+        samples = self.standing()
+        self._nearest_lead[samples] = -math.inf
+        self.ledger.lead[samples[~self.ledger.met[samples]]] = -math.inf
 
     def conclude(self) -> None:
         """Have the judge look at each survivor's nearest miss too, which also checks the prepared copy."""

@@ -86,6 +86,8 @@ class _Rows:
         assert total is not None
         best = self._record(shown, scores := cautious(draws, objective.lead))
         best.backward += self.model.draws
+        if frozen := self.threat.domain.frozen:
+            total[:, frozen] = 0
         best.inspect(total)
         return scores, total
 
@@ -98,6 +100,9 @@ class _Rows:
         self.best = self.best or Ascent.before(shown, scores)
         lead = self.objective.lead(scores)
         distance = self.threat.distance(shown).masked_fill_(lead <= self.enough, math.inf) if self.measured else None
+        if self.model.draws > 1:
+            # The highest of noisy values is mostly the luckiest, so short of the goal the latest point is kept.
+            self.best.value = torch.full_like(lead, -math.inf)
         self.best.keep_better(shown, self.objective.value(scores), lead, scores, distance)
         self.best.forward += self.model.draws
         return self.best

@@ -38,6 +38,8 @@ class FmnSteps(Rule):
         radius = state.get("radius", torch.zeros_like(at.value))
         if threat.order:
             guess = _length(threat, at.point - threat.clean) + at.lead.abs() / _dual_length(threat, at.gradient)
+            # A little further than the paper, whose guess only ever nears a flat boundary.
+            guess *= 1.001
             smaller, larger = radius * (1 - rate), torch.where(best.isinf(), guess, radius * (1 + rate))
         else:
             smaller, larger = (radius * (1 - rate)).floor(), (radius * (1 + rate)).floor().maximum(radius + 1)

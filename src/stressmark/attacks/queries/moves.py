@@ -12,7 +12,7 @@ from stressmark.attacks.threats.ball import Ball
 
 MOST_SWAPS = 8
 RECOLOURED_SHARE = 0.25
-LONGEST_SHORT_VECTOR = 256
+MOST_NUDGED = 256
 
 
 class Pixels(Moves):
@@ -71,5 +71,5 @@ class NoiseMoves(Moves):
 def moves_for(threat: Ball) -> type[Moves]:
     if threat.order in (0, math.inf):
         return CornerSquares if threat.order else Pixels
-    short = all(len(shape) == 1 and shape[0] <= LONGEST_SHORT_VECTOR for shape in threat.packing.shapes)
+    short = all(math.prod(shape) <= MOST_NUDGED for shape in threat.packing.shapes)
     return Nudges if short else BumpSquares

@@ -87,7 +87,7 @@ class BumpSquares(_Windows):
 
 
 class Nudges(Moves):
-    """For short vectors in L2 and L1, where windows mean nothing: one feature moves, by a step of random size."""
+    """For small inputs in L2 and L1, where windows are too coarse: one value moves, by a step of random size."""
 
     def start(self, threat: Ball, dice: Dice) -> Tensor:
         return threat.random(dice.streams, on_edge=True)

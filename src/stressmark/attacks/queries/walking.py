@@ -86,7 +86,8 @@ class Walk:
     def moves_scores(self, samples: Tensor) -> Tensor:
         """Say where the scores have guided the walk. Those that are flat near a few samples may move further out."""
         moving = self.search.progress(self.lead)[samples].abs() > 1e-6
-        return moving | (moving.float().mean() > 0.5)
+        standing = self.lead[samples] <= 0
+        return moving | (2 * (moving & standing).sum() > standing.sum())
 
     def _walk(self, moves: Moves, samples: Tensor, queries: int, breadth: int, pace: float) -> None:
         search = self.search

@@ -34,9 +34,8 @@ class Recorder:
         self._passes = 0
         clean = attacked = self._outcome(self.blank.ledger)
         for eps in sorted(sweep.threat.budgets) or (None,):
-            # A smaller budget's example counts here too. So does the clean input, unless the model's luck decides.
-            own = self._outcome(sweep.ledgers[eps])
-            attacked = own.or_worse(attacked) if self.tables or self.blank.draws == 1 else own
+            # The clean input and a smaller budget's example count here too. All meet the same draws.
+            attacked = self._outcome(sweep.ledgers[eps]).or_worse(attacked)
             self._add(eps, clean, attacked)
 
     def output(self, keep: int | None) -> UnitOutput:
