@@ -151,6 +151,21 @@ def test_the_bridges_propose_and_the_judge_decides(attack, norm, eps):
     assert run.evaluations[0].cost.backward > 0
 
 
+@pytest.mark.parametrize("attack", ["art:HopSkipJump", "foolbox:HopSkipJumpAttack"])
+def test_a_bridge_that_runs_out_of_queries_keeps_what_it_found(attack):
+    pytest.importorskip(attack.partition(":")[0])
+    run = attack_points(attack=attack, norm="l2", eps=0.3, knowledge="labels", queries=400)
+    assert (value(run), run.exit_code, max(column(run, "queries")) <= 400) == (1 / 4, 0, True)
+
+
+def test_a_bridge_keeps_to_frozen_features_and_is_not_fooled_by_rounding():
+    pytest.importorskip("foolbox")
+    assert value(attack_points(attack="foolbox:LinfFastGradientAttack", frozen=[1], eps=0.15)) == 2 / 4
+    model, inputs, labels = linear_problem(3, (200,))
+    rounding = Wrapped(lambda x: model((x * 255).round() / 255))
+    assert attack_points(rounding, (inputs, labels), attack="foolbox:LinfPGD", eps=0.01).exit_code == 3
+
+
 def test_a_bridge_in_another_norm_cannot_exceed_the_budget():
     pytest.importorskip("foolbox")
     run = attack_points(attack="foolbox:LinfPGD", norm="l2", eps=0.06)

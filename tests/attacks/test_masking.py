@@ -81,6 +81,45 @@ def test_a_curve_is_not_fooled_either(obstacle):
     assert run.exit_code == 0
 
 
+def sawtooth(scores):
+    top, classes = scores.topk(2)
+    return scores.scatter(1, classes[:, :1], top[:, 1:] + 1.001 - (top[:, :1] - top[:, 1:]) % 1)
+
+
+ALTERATIONS = {
+    "sawtooth": sawtooth,
+    "decoy": lambda scores: 10 * torch.eye(4)[scores.argmax(1)] + 1e-3 * scores.roll(1, 1),
+    "reversed": lambda scores: 10 * torch.eye(4)[scores.argmax(1)] - 0.01 * scores,
+    "top probability only": lambda scores: scores.softmax(1) * torch.eye(4)[scores.argmax(1)],
+}
+
+
+@pytest.mark.parametrize("alteration", ALTERATIONS)
+@pytest.mark.parametrize("form", ["module", "traced", "scores"])
+def test_scores_that_are_altered_to_mislead_do_not(alteration, form):
+    network, inputs, labels = linear_problem(4, (30,), count=20)
+    model, distances = (
+        nn.Sequential(network, Wrapped(ALTERATIONS[alteration])).eval(),
+        distances_to_boundary(network, inputs, labels, "linf"),
+    )
+    eps = float(distances.quantile(0.75))
+    attacked = torch.jit.trace(model, inputs) if form == "traced" else model
+    run = attack_points(
+        attacked, (inputs, labels), eps=eps, knowledge="scores" if form == "scores" else None, queries=1000
+    )
+    assert not torch.tensor(column(run, "robust"))[distances < (0.99 if form == "module" else 0.8) * eps].any()
+    assert run.exit_code == 0
+    if (form, alteration) == ("module", "reversed"):
+        assert attack_points(model, (inputs, labels), eps=eps, attack="bim").exit_code == 3
+
+
+def test_an_attack_that_is_only_short_is_flagged_and_keeps_its_figure():
+    model, inputs, labels = linear_problem(10, (100,))
+    run = attack_points(model, (inputs, labels), attack="bim", steps=1, step_size=0.002, eps=0.02)
+    assert (run.exit_code, findings(run)["attack_outdone"].level) == (0, "warning")
+    assert findings(attack_points(attack="pgd")).keys() <= {"limited_attack", "train_mode"}
+
+
 def test_an_extreme_scale_is_noted():
     assert "extreme_scale" in findings(attack_points(Wrapped(lambda x: 1000 * x)))
     assert "extreme_scale" not in findings(attack_points())
@@ -106,7 +145,7 @@ def test_square_on_flat_scores_is_inconclusive_and_auto_turns_to_labels():
     assert value(attack_points(model, (inputs, labels), **settings)) == 0
 
 
-@pytest.mark.parametrize("eps", [0.35, 1.0])
+@pytest.mark.parametrize("eps", [0.07, 0.35, 1.0])
 def test_a_users_attack_that_does_nothing_is_inconclusive(eps):
     assert attack_points(attack=lambda model, x, y: x, eps=eps).exit_code == 3
 

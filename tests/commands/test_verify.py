@@ -69,7 +69,7 @@ def test_a_run_verifies_where_it_is_and_after_a_move(project, command, run):
 def test_code_runs_only_if_it_is_named_or_confirmed(project, command):
     (project / "stage.py").write_text("import pathlib\npathlib.Path('ran').touch()\ndef keep(x):\n    return x\n")
     (project / "net.py").write_text(MODEL + "import pathlib\npathlib.Path('loaded').touch()\n")
-    command("attack", *FLAGS, "--eps", "0.07", "--defense", "stage.py:keep", "--out", "run")
+    command("attack", *FLAGS, "--eps", "0.07", "--defense", "bit-depth:8+stage.py:keep", "--out", "run")
     for name in ("ran", "loaded"):
         (project / name).unlink()
     assert [command("verify", "run", *flags).code for flags in ((), NAMED)] == [2, 2]
@@ -111,6 +111,23 @@ def test_any_edit_of_the_results_is_found_and_a_new_layout_is_none(command, run)
     results["evaluations"][0]["name"] = "other"
     (run / "results.json").write_text(json.dumps(results))
     assert command("verify", run, *NAMED).code == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [
+        (lambda entry: entry["settings"].update(norm="l2"), 1),
+        (lambda entry: entry["variant"].update(eps=0.15), 1),
+        (lambda entry: entry["variant"].update(defense="jpeg:75"), 1),
+        (lambda entry: entry["metrics"]["robust_accuracy"].update(bound="lower"), 1),
+        (lambda entry: entry["details"].pop("threat"), 1),
+        (lambda entry: entry.update(status="failed"), 1),
+        (lambda entry: entry.update(kind="Evasion"), 2),
+    ],
+)
+def test_a_forged_claim_is_never_verified(command, run, change, code):
+    forge(run, change)
+    assert command("verify", run, *NAMED).code == code
 
 
 def test_a_forged_figure_is_found(command, run):

@@ -1,6 +1,6 @@
 """Rebuilds what a run's results say it was made with, running only the code that the caller allows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from stressmark.core.errors import InputError, listed
 from stressmark.core.hashing import digest
 from stressmark.core.references import is_reference
-from stressmark.core.registry import MODELS
+from stressmark.core.registry import DEFENSES, MODELS
 from stressmark.core.results import Entry, Results
 from stressmark.data.opening import open_data
 from stressmark.data.selection import Selection
@@ -22,7 +22,7 @@ from stressmark.models.spec import ModelSpec
 from stressmark.runner.plan import Device
 from stressmark.runner.staging import choose_hardware
 from stressmark.store.examples import Values
-from stressmark.transforms.defenses import Chain, Chains, OwnStage, label_of
+from stressmark.transforms.defenses import Chain, Chains, OwnStage
 
 
 @dataclass
@@ -46,9 +46,7 @@ class Recorded:
             if self.source is None and source not in (f"builtin:{name}" for name in MODELS.names()):
                 arguments = entry.model["spec"]["args"]
                 unnamed[f"{source} with {arguments}" if arguments else str(source)] = "--model"
-            for stage in (self._named_chain(entry) is None and self._recorded_chain(entry)) or ():
-                if isinstance(stage, OwnStage):
-                    unnamed[stage.kind] = "--defense"
+            unnamed |= {stage.kind: "--defense" for stage, trusted in self._stages(entry) if not trusted}
         if unnamed and not (confirm and confirm(list(unnamed))):
             raise InputError(
                 f"Verifying this run means running {listed(unnamed)}, which the run names. If you trust it, name your "
@@ -74,7 +72,7 @@ class Recorded:
             entry.model["classes"] - 1,
         )
         subject = Subject(model, setup)
-        defended = Defended.of(subject, self._named_chain(entry) or self._recorded_chain(entry), 2)
+        defended = Defended.of(subject, [stage for stage, _ in self._stages(entry)], 2)
         with subject.in_use():
             return subject, defended.around(subject.original, subject)
 
@@ -83,15 +81,25 @@ class Recorded:
         spec = _checked(DataSpec, reading | (source if isinstance(source, dict) else {"source": source}))
         return open_data(spec, seed=self.results.provenance["seed"], class_names=self.model(entry).class_names)
 
-    def _named_chain(self, entry: Entry) -> Sequence[Any] | None:
-        name = (entry.details["defense"] or {}).get("name")
-        return next((chain for chain in _checked(Chains, self.defense) if label_of(chain) == name), None)
+    def _stages(self, entry: Entry) -> Iterator[tuple[Any, bool]]:
+        """Yield each stage of the entry's defence, and whether it is built in or the caller's copy."""
+        named = {_name(stage.kind): stage for chain in _checked(Chains, self.defense) for stage in chain}
+        for stored in (entry.details["defense"] or {}).get("stages", ()):
+            if "args" not in stored:
+                (stage,) = _checked(Chain, [stored])
+                yield stage, not isinstance(stage, OwnStage)
+            elif isinstance(own := named.get(_name(stored["kind"])), OwnStage):
+                yield own.model_copy(update={"args": own.args or stored["args"]}), True
+            elif is_reference(stored["kind"]) or stored["kind"] in DEFENSES.names():
+                yield _checked(Chain, [stored])[0], False
+            else:
+                raise InputError(
+                    f'The defence "{stored["kind"]}" was a function in a Python program. Pass it as defense.'
+                )
 
-    def _recorded_chain(self, entry: Entry) -> Sequence[Any]:
-        stages = (entry.details["defense"] or {}).get("stages", ())
-        if any("args" in stage and not is_reference(stage["kind"]) for stage in stages):
-            raise InputError(f'The defence of "{entry.name}" was a function in a Python program. Pass it as defense.')
-        return _checked(Chain, stages) if stages else ()
+
+def _name(kind: str) -> str:
+    return kind.rpartition(":")[2]
 
 
 def _checked(kind: Any, given: Any) -> Any:

@@ -15,7 +15,7 @@ from stressmark.core.results import Entry
 from stressmark.evaluations.evasion.figures import as_columns
 from stressmark.evaluations.evasion.rejudging import Rejudging, altered_figures
 from stressmark.reporting.wording import title
-from stressmark.store.folder import RunFolder, seal_of
+from stressmark.store.folder import DamagedResultsError, RunFolder, seal_of
 
 SAMPLES_AT_ONCE = 64
 
@@ -50,9 +50,16 @@ def verify(
     Code runs only if you name it as `model` or `defense`, or if `confirm` accepts the list of what the run names.
     With `data`, the stored clean inputs and labels are compared with it too.
     """
-    opened = Run(run)
-    folder, found = RunFolder(opened.folder), Verification()
-    entries = [entry for entry in opened._named(evaluation) if entry.kind == "evasion" and entry.status != "failed"]
+    try:
+        opened = Run(run)
+    except DamagedResultsError as error:
+        return Verification([str(error).partition(". Run its")[0]])
+    folder, found, chosen = RunFolder(opened.folder), Verification(), opened._named(evaluation)
+    if unknown := {entry.kind for entry in chosen} - {"evasion"}:
+        raise InputError(
+            f'This version cannot verify an evaluation of the kind "{min(unknown)}". Choose another with --evaluation.'
+        )
+    entries = [entry for entry in chosen if entry.status != "failed"]
     if opened.results.seal != seal_of(opened.results):
         found.altered.append("results.json does not match its checksum")
     try:
@@ -63,12 +70,16 @@ def verify(
             entries, lambda entry: (entry.group, entry.examples, str(entry.details["defense"]))
         ):
             _verify_arm(folder, list(arm), recorded, data, found)
-    except (KeyError, TypeError, IndexError) as error:
-        if not found.altered:
-            raise
+    except (KeyError, TypeError, IndexError, AttributeError) as error:
         found.altered.append(f"the run lacks something that it must hold ({describe(error)})")
     if left := len(opened.evaluations) - len(entries):
         found.coverage.append(f"Entries left out, since they failed or were not chosen: {left}.")
+    if any(
+        entry.status == "failed" and any(one.value is not None for one in entry.metrics.values()) for entry in chosen
+    ):
+        found.altered.append("an entry that failed has figures")
+    if any("args" in str(entry.details.get("defense")) for entry in entries):
+        found.coverage.append("A defence that is not built in has no hash: it is checked by its answers alone.")
     if data is None:
         found.coverage.append(
             "The stored clean inputs and labels were not compared with the data set: name it with --data."

@@ -9,7 +9,16 @@ from stressmark.attacks.base import Attack, Scene
 from stressmark.attacks.cascade import FIRST_STEP, OPENING_STEPS, SHORT_STEPS, Cascade, Effort, begin_cascade
 from stressmark.attacks.checks import gradients_mislead, unbounded_gradients_fail
 from stressmark.attacks.climbing import climb
-from stressmark.attacks.escalation import LABEL_ATTACKS, search_blindly, search_onwards, stand_ins
+from stressmark.attacks.escalation import (
+    LABEL_ATTACKS,
+    attack_inside,
+    inside_of,
+    labels_do_better,
+    search_blindly,
+    search_labels,
+    search_onwards,
+    stand_ins,
+)
 from stressmark.attacks.nearest import Nearest
 from stressmark.attacks.optimisers.rules import AnnealedSteps
 from stressmark.attacks.search import Search
@@ -20,6 +29,7 @@ from stressmark.tasks.classification.objectives import cross_entropy
 
 # Long momentum finds what two models, or the draws of one, have in common (Dong et al., 2018, arXiv:1710.06081).
 LONG_MEMORY = 0.9
+HEADWAY = 0.02
 
 
 @ATTACKS.register("auto")
@@ -39,9 +49,7 @@ class Auto(Attack, frozen=True):
 
     def run(self, search: Search) -> None:
         if search.access.knowledge == "gradients":
-            self._with_gradients(search)
-            if search.draws > 1:
-                self._polish(search)
+            self._with_model(search)
         elif search.access.knowledge == "transfer":
             climb(search, search.standing(), cross_entropy, AnnealedSteps(self.steps, 1.0, LONG_MEMORY))
         else:
@@ -57,6 +65,23 @@ class Auto(Attack, frozen=True):
             f"{SHORT_STEPS} more from a random start on the most promising of these. Samples within reach of breaking, "
             f"and a random few, got rounds of {self.steps} steps until {self.patience} rounds in a row broke none."
         )
+
+    def _with_model(self, search: Search) -> None:
+        inside = inside_of(search)
+        if inside.model and attack_inside(search, inside.model, self._in_full):
+            # The logits have been checked, and the altered scores need not be.
+            if search.model.differentiable and len(search.standing()):
+                self._begin(search)
+            return
+        self._in_full(search)
+        if not inside.plain and labels_do_better(search, search.standing()):
+            search.name = f"{search.name} (labels)"
+            search_labels(search, search.standing(), search.access.queries or DEFAULT_QUERIES)
+
+    def _in_full(self, search: Search) -> None:
+        self._with_gradients(search)
+        if search.draws > 1:
+            self._polish(search)
 
     def _with_gradients(self, search: Search) -> None:
         cascade = self._begin(search) if search.model.differentiable else None
@@ -90,7 +115,7 @@ class Auto(Attack, frozen=True):
             self._finish(search, own, smoothed=True)
         survivors = search.standing()
         # A walk from the gradients' best point is worth little if they made no headway.
-        guided = guided and (not len(survivors) or bool(search.progress(search.ledger.lead)[survivors].median() > 0.02))
+        guided = guided and _made_headway(search)
         search.ledger.signals["square"] += len(survivors)
         search.let(f"{search.name} (square)", search_onwards if guided else search_blindly, survivors)
 
@@ -107,3 +132,8 @@ class Auto(Attack, frozen=True):
     def _misled(self, search: Search, cascade: Cascade) -> bool:
         candidates = cascade.worked_on() if len(cascade.worked_on()) else search.standing()
         return len(candidates) > 0 and gradients_mislead(search, candidates)
+
+
+def _made_headway(search: Search) -> bool:
+    survivors = search.standing()
+    return not len(survivors) or bool(search.progress(search.ledger.lead)[survivors].median() > HEADWAY)

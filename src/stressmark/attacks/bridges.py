@@ -8,12 +8,30 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from stressmark.attacks.access import OutOfQueriesError
 from stressmark.attacks.base import Scene
 from stressmark.attacks.custom import CountedModel, Custom
+from stressmark.attacks.search import Search
 from stressmark.core.errors import InputError, import_extra, suggest
+from stressmark.tasks.classification.goal import Goal
 
 ORDERS = {"linf": math.inf, "l2": 2, "l1": 1, "l0": 0}
+
+
+class _Nearest:
+    """The nearest input that met the goal, of those that an attack on one sample asked about."""
+
+    def __init__(self, clean: Tensor, goal: Goal, order: float) -> None:
+        self.clean, self.goal, self.order = clean, goal, order
+        self.point, self.distance = clean, math.inf
+
+    def see(self, batch: Tensor, scores: Tensor) -> None:
+        distances = torch.linalg.vector_norm((batch.to(self.clean) - self.clean).flatten(1), self.order, dim=1)
+        distance, row = distances.masked_fill(~self.goal.met(scores), math.inf).min(0)
+        if distance < self.distance:
+            self.point, self.distance = batch[row][None].to(self.clean, copy=True), float(distance)
 
 
 class _Bridge(Custom, frozen=True):
@@ -26,6 +44,26 @@ class _Bridge(Custom, frozen=True):
                 raise InputError(f'{self.kind} has no argument "{key}". {suggest(key, parameters)}')
         if self._needs_gradients() and not scene.offers("gradients"):
             raise InputError(f"{self.kind} needs gradients, which this model or knowledge does not give. Try auto.")
+
+    def batch_size(self, search: Search) -> int:
+        """Under a query budget each sample runs alone, so that its queries are known to be its own."""
+        return search.batch_size if search.access.queries is None else 1
+
+    def proposals(
+        self, search: Search, owners: Tensor, model: CountedModel, batch: Tensor, threat: dict[str, Any]
+    ) -> Tensor:
+        ball = search.threat.take(owners)
+        nearest = _Nearest(batch, search.goal.take(owners), ball.order)
+        if search.access.queries is not None:
+            model.register_forward_hook(lambda _, inputs, scores: nearest.see(inputs[0].detach(), scores))
+        try:
+            proposed = super().proposals(search, owners, model, batch, threat)
+        except OutOfQueriesError:
+            # These libraries know no budget, so running out is the end of the attack and no fault.
+            padded = functional.pad(nearest.point.flatten(1), (0, ball.clean.shape[1] - batch[0].numel()))
+            return ball.project(padded)[:, : batch[0].numel()].view_as(batch)
+        # Nor do they know each feature's own range, or that some are frozen.
+        return proposed.clamp(*ball.domain.box(batch)) if ball.domain.ranges or ball.domain.frozen else proposed
 
     def effort(self, scene: Scene) -> str:
         return f"With {', '.join(f'{key}={value}' for key, value in self.args.items()) or 'its defaults'}."

@@ -15,7 +15,7 @@ from stressmark.attacks.queries.walking import Walk
 from stressmark.attacks.search import Search
 from stressmark.attacks.threats.balls import Linf
 from stressmark.tasks.classification.goal import Goal
-from stressmark.tasks.classification.objectives import cross_entropy, margin
+from stressmark.tasks.classification.objectives import cross_entropy
 
 CHECKED_SHARE, LEAST_CHECKED = 0.01, 2
 QUERIES, NOISE_DRAWS, BREADTH = 96, 16, 8
@@ -23,7 +23,6 @@ QUERIES, NOISE_DRAWS, BREADTH = 96, 16, 8
 RESUMED_AGE = 500
 # Shares of the clean margin by which a search without gradients may come out ahead by luck.
 LUCK, LUCK_IF_RANDOM = 0.05, 0.5
-FURTHER_STEPS = 10
 CONTROLLED, CONTROL_STEPS, CONTROL_QUERIES = 3, 20, 200
 
 
@@ -39,26 +38,14 @@ class Rivalry:
 
 def gradients_mislead(search: Search, candidates: Tensor) -> bool:
     """Say whether searching without gradients gets further, on the nearest `candidates` or on a few at random."""
-    ledger, count = search.ledger, _count(search)
+    ledger, count = search.ledger, checked_count(search)
     nearest = candidates[search.progress(ledger.lead)[candidates].argsort(descending=True)[:count]]
-    rivalry = _compete(search, torch.cat([nearest, search.by_lot(candidates, count)]).unique(), resume=True)
+    rivalry = compete(search, torch.cat([nearest, search.by_lot(candidates, count)]).unique(), resume=True)
     ledger.adopt(rivalry.aside.ledger, search.threat)
-    bar = (rivalry.attack + _luck(search)).clamp(max=1)
+    bar = (rivalry.attack + luck(search)).clamp(max=1)
     ahead = {"black_box_better": rivalry.square > bar, "noise_better": rivalry.noise > bar}
     ledger.signals.update(code for code, samples in ahead.items() if samples.any())
     return any(samples.any() for samples in ahead.values())
-
-
-def check_attack(search: Search) -> None:
-    """Note whether an attack that does not check itself has failed. What this finds stays out of its figures."""
-    samples = search.by_lot(search.standing(), 2 * _count(search))
-    rivalry, signals = _compete(search, samples, resume=False), search.ledger.signals
-    best = rivalry.square.maximum(rivalry.noise)
-    # An attack that gives back nothing for a survivor does not show how far it came.
-    outdone = torch.where(rivalry.attack > 0, best > 2 * (rivalry.attack + _luck(search)), False) | (best > 1)
-    signals.update(checked=len(samples), outdone=int(outdone.sum()), missed=int((best > 1).sum()))
-    if search.ledger.probed.any() and not unbounded_gradients_fail(search):
-        _check_finished(search)
 
 
 def unbounded_gradients_fail(search: Search) -> bool:
@@ -88,18 +75,7 @@ def check_something_breaks(search: Search) -> None:
     search.ledger.add_passes(control.ledger)
 
 
-def _check_finished(search: Search) -> None:
-    """Go on from the nearest misses, in short steps. An attack that has converged leaves them nothing to gain."""
-    aside, ledger, standing = search.aside(), search.ledger, search.standing()
-    before = search.progress(ledger.lead)
-    samples = standing[before[standing].argsort(descending=True)[: _count(search)]].sort().values
-    ascent = climb(aside, samples, margin, AnnealedSteps(FURTHER_STEPS, first=0.25), start=ledger.point[samples])
-    ledger.add_passes(aside.ledger)
-    gained = search.progress(ledger.lead.index_put((samples,), ascent.lead)).clamp(max=1) - before
-    ledger.signals["unfinished"] += bool(gained.max() > _luck(search))
-
-
-def _compete(search: Search, samples: Tensor, *, resume: bool) -> Rivalry:
+def compete(search: Search, samples: Tensor, *, resume: bool) -> Rivalry:
     aside, ledger = search.aside(), search.ledger
     noise = Walk(aside, NoiseMoves, "check")
     fresh, resumed = (Walk(aside, moves_for(search.threat), "check") for _ in range(2))
@@ -110,6 +86,10 @@ def _compete(search: Search, samples: Tensor, *, resume: bool) -> Rivalry:
     for name, (walk, queries) in walks.items():
         aside.name = f"{search.name} ({'noise' if name == 'noise' else 'square'})"
         walk.run(samples[~aside.ledger.met[samples]], queries, breadth=BREADTH)
+        if search.draws > 1:
+            # The best of many draws is mostly luck, so the walk's end is scored anew.
+            shown = search.threat.take(samples).shown(walk.point[samples])
+            walk.lead[samples] = search.goal.take(samples).lead(aside.ask(samples, shown))
     ledger.add_passes(aside.ledger)
     square = fresh.lead.maximum(resumed.lead) if resume else fresh.lead
     attack, square, by_noise = (search.progress(lead)[samples] for lead in (ledger.lead, square, noise.lead))
@@ -128,10 +108,10 @@ def _climb_freely(control: Search) -> None:
     climb(control, control.standing(), cross_entropy, AnnealedSteps(CONTROL_STEPS, first=0.25))
 
 
-def _count(search: Search) -> int:
+def checked_count(search: Search) -> int:
     least = 1 if search.ledger.gains_above else LEAST_CHECKED
     return max(least, math.ceil(CHECKED_SHARE * len(search.standing())))
 
 
-def _luck(search: Search) -> float:
+def luck(search: Search) -> float:
     return LUCK if search.draws == 1 else LUCK_IF_RANDOM

@@ -1,5 +1,6 @@
 """From what a plan says under `attack` to attacks."""
 
+from collections.abc import Set
 from typing import Any
 
 from pydantic import ValidationInfo
@@ -38,6 +39,16 @@ def choose_attack(given: Any, info: ValidationInfo) -> Attack:
     if isinstance(part, type) and issubclass(part, Attack):
         return part.model_validate(block | {"kind": kind})
     return Custom.model_validate(block | {"kind": kind, "function": part})
+
+
+def fitting_attacks(norm: str, offered: Set[str]) -> str:
+    """Name attacks that would work, for a message."""
+    parts: dict[str, type[Attack]] = {
+        name: ATTACKS.get(name) for name in ("square", "pixel", "hopskipjump", "pgd", "fgsm")
+    }
+    return next(
+        (f"auto or {name}" for name, part in parts.items() if norm in part.norms and part.needs <= offered), "noise"
+    )
 
 
 def _letters(name: str) -> str:

@@ -67,25 +67,32 @@ class Custom(Attack, frozen=True):
         ball, samples = search.threat, search.standing()
         threat = {"eps": ball.eps, "norm": ball.name, "target": search.goal.target}
         threat |= {"low": ball.domain.low, "high": ball.domain.high}
+        size = self.batch_size(search)
         for rows, inputs in ball.packing.take(samples).groups(ball.clean[samples]):
-            for owners, batch in zip(
-                samples[rows].split(search.batch_size), inputs.split(search.batch_size), strict=True
-            ):
+            for owners, batch in zip(samples[rows].split(size), inputs.split(size), strict=True):
                 if search.access.late and search.ledger.proposed.any():
                     return
                 model = _counted(search, owners)
                 try:
                     with torch.enable_grad():
-                        returned = self.propose(model, batch.clone(), search.goal.labels[owners], threat)
+                        proposed = self.proposals(search, owners, model, batch, threat)
                 finally:
                     queries = 0 if model.backward_passes else model.forward_passes
                     search.ledger.share_passes(owners, model.forward_passes, model.backward_passes, queries)
-                proposed = torch.as_tensor(returned).detach().to(batch)
-                if proposed.shape != batch.shape:
-                    raise ValueError(f"it returned the shape {tuple(proposed.shape)} for {tuple(batch.shape)}")
-                search.ledger.searched_outside[owners] |= search.propose(
-                    owners, _as_points(search, owners, proposed)
-                ).valid
+                verdict = search.propose(owners, _as_points(search, owners, proposed))
+                search.ledger.searched_outside[owners] |= verdict.valid
+
+    def batch_size(self, search: Search) -> int:
+        return search.batch_size
+
+    def proposals(
+        self, search: Search, owners: Tensor, model: CountedModel, batch: Tensor, threat: dict[str, Any]
+    ) -> Tensor:
+        returned = self.propose(model, batch.clone(), search.goal.labels[owners], threat)
+        proposed = torch.as_tensor(returned).detach().to(batch)
+        if proposed.shape != batch.shape:
+            raise ValueError(f"it returned the shape {tuple(proposed.shape)} for {tuple(batch.shape)}")
+        return proposed
 
     def propose(self, model: CountedModel, batch: Tensor, labels: Tensor, threat: dict[str, Any]) -> Any:
         function = self._function()

@@ -1,6 +1,7 @@
 """What is tried where a model's own gradients are missing or mislead."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import torch
@@ -13,11 +14,13 @@ from stressmark.attacks.queries.moves import moves_for
 from stressmark.attacks.queries.rays import search_rays
 from stressmark.attacks.queries.walking import Walk
 from stressmark.attacks.search import Search
+from stressmark.models.inner_logits import Inside, look_inside
 from stressmark.models.mending import bypassing, straight_through
 from stressmark.models.prepared.engine import Engine
 from stressmark.tasks.classification.objectives import Objective, cross_entropy
 
-COMPARED_SAMPLES = 4
+INSPECTED_SAMPLES, COMPARED_SAMPLES = 16, 4
+PILOTS, PILOT_QUERIES = 8, 1000
 SAME_DIRECTION = 0.99
 FIRST_QUERIES = 64
 # A walk's gains fall slowly, so the rounds to come are taken to bring this many times those of the last.
@@ -44,17 +47,60 @@ def stand_ins(search: Search) -> Iterator[Search]:
             yield search.through(model)
 
 
+def inside_of(search: Search) -> Inside:
+    samples = torch.arange(min(len(search.ids), INSPECTED_SAMPLES, search.batch_size), device=search.enough.device)
+    threat = search.threat.take(samples)
+    search.ledger.forward[samples] += 1
+    try:
+        return look_inside(search.model.original, threat.clean, threat.packing)
+    except Exception:  # One of these samples may be one that the model fails on.
+        return Inside(False)
+
+
+def attack_inside(search: Search, inner: Engine, attack: Callable[[Search], None]) -> bool:
+    """Attack the logits from before the scores were altered. Say whether the judge accepted all that broke them."""
+    samples, other = search.standing(), search.on_surrogate(inner, transfer=False)
+    try:
+        other.let(search.name, attack, samples)
+    finally:
+        search.ledger.add_passes(other.ledger)
+    search.ledger.signals.update(other.ledger.signals + Counter(scores_altered=1))
+    samples = samples[other.ledger.proposed[samples]]
+    if (
+        len(samples)
+        and (other.ledger.met[samples] != search.propose(samples, other.ledger.point[samples]).success).any()
+    ):
+        return False
+    search.ledger.searched[samples] |= other.ledger.tested[samples]
+    return True
+
+
 def search_blindly(search: Search) -> None:
-    """Spend the whole query budget on each sample: on scores where they move, and else on labels."""
+    """Spend the query budget on each sample: on scores where they move and are not outdone, and else on labels."""
     samples, queries = search.standing(), search.access.queries or DEFAULT_QUERIES
     if search.access.knowledge != "labels":
-        walk = Walk(search, moves_for(search.threat), "square")
-        walk.run(samples, min(FIRST_QUERIES, queries))
+        walk, first = Walk(search, moves_for(search.threat), "square"), max(queries // 5, min(FIRST_QUERIES, queries))
+        walk.run(samples, first, pace=2 * DEFAULT_QUERIES / queries)
         samples = search.standing()
-        moving = walk.moves_scores(samples)
-        walk.run(samples[moving], queries - FIRST_QUERIES, pace=2 * DEFAULT_QUERIES / queries)
-        search.ledger.searched[samples[moving]] = True
-        samples = samples[~moving]
+        moving = samples[walk.moves_scores(samples)]
+        search.ledger.searched[moving] = True
+        if len(moving) and not labels_do_better(search, moving, first):
+            walk.run(moving[~search.ledger.met[moving]], queries - first, pace=2 * DEFAULT_QUERIES / queries)
+            samples = samples[~torch.isin(samples, moving)]
+    search_labels(search, samples[~search.ledger.met[samples]], queries)
+
+
+def labels_do_better(search: Search, samples: Tensor, queries: int = PILOT_QUERIES) -> bool:
+    """Try a search on labels on a few survivors. Scores can be made to mislead, but the answers cannot."""
+    if search.threat.name not in LABEL_ATTACKS or not len(samples) or search.draws > 1:
+        return False
+    pilots = search.by_lot(samples, PILOTS)
+    LABEL_ATTACKS[search.threat.name](search, pilots, queries)
+    search.ledger.signals["labels_better"] += (better := bool(search.ledger.met[pilots].any()))
+    return better
+
+
+def search_labels(search: Search, samples: Tensor, queries: int) -> None:
     if len(samples) and search.threat.name in LABEL_ATTACKS:
         search.ledger.signals["label_attack"] += 1
         LABEL_ATTACKS[search.threat.name](search, samples, queries)

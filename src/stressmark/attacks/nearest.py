@@ -9,7 +9,7 @@ from torch import Tensor
 from stressmark.attacks.access import DEFAULT_QUERIES
 from stressmark.attacks.base import Attack, Scene
 from stressmark.attacks.climbing import rank_within, shrink
-from stressmark.attacks.escalation import LABEL_ATTACKS, stand_ins
+from stressmark.attacks.escalation import LABEL_ATTACKS, attack_inside, inside_of, stand_ins
 from stressmark.attacks.optimisers.ascent import Ascent
 from stressmark.attacks.optimisers.closing import ClosingSteps, SparseClosingSteps
 from stressmark.attacks.search import Search
@@ -42,14 +42,19 @@ class Nearest(Attack, frozen=True):
     def run(self, search: Search) -> None:
         ledger = search.ledger
         if search.access.knowledge == "gradients":
-            if search.model.differentiable:
-                self.approach(search, search.standing())
-            if not search.model.differentiable or ledger.blind.any() or not ledger.broken[search.standing()].all():
-                for view in stand_ins(search):
-                    self.approach(view, view.standing())
+            inner = inside_of(search).model
+            if not (inner and attack_inside(search, inner, self._with_gradients)):
+                self._with_gradients(search)
         samples = search.standing()
         if len(samples := samples[~ledger.met[samples]]) and search.threat.name in LABEL_ATTACKS:
             LABEL_ATTACKS[search.threat.name](search, samples, search.access.queries or DEFAULT_QUERIES)
+
+    def _with_gradients(self, search: Search) -> None:
+        if search.model.differentiable:
+            self.approach(search, search.standing())
+        if search.ledger.blind.any() or not search.ledger.broken[search.standing()].all():
+            for view in stand_ins(search):
+                self.approach(view, view.standing())
 
     def approach(self, search: Search, samples: Tensor) -> None:
         """Spend the steps on the rival classes in heats, and what is left on the one that came nearest."""

@@ -125,10 +125,13 @@ class Search:
             search.forget_misses()
         return search
 
-    def on_surrogate(self, model: Engine) -> "Search":
+    def on_surrogate(self, model: Engine, *, transfer: bool = True) -> "Search":
+        """Return a search in which another model is the judge. Without `transfer`, it is like this one otherwise."""
         scores = cautious_scores(model.original, self.threat.clean, self.threat.packing, self.goal.lead)
-        given, access = (model, self.threat, self.goal, scores), replace(self.access, knowledge="transfer")
-        search = Search(*given, ids=self.ids, seed=self.seed, lanes=self._all_lanes, access=access, keep="strongest")
+        given = (model, self.threat, self.goal, scores)
+        keep: Keep = "strongest" if transfer else self.ledger.keep
+        access = replace(self.access, knowledge="transfer") if transfer else self.access
+        search = Search(*given, ids=self.ids, seed=self.seed, lanes=self._all_lanes, access=access, keep=keep)
         search.fitted = self.fitted
         search.ledger.forward += model.draws
         return search

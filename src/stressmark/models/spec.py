@@ -42,6 +42,8 @@ class ModelSpec(Settings, frozen=True):
     def _resolve_source(cls, source: Any, info: ValidationInfo) -> Any:
         if callable(source):
             return source
+        if methods := [name for name in ("predict_proba", "decision_function", "predict") if hasattr(source, name)]:
+            raise ValueError(f"pass the method that scores a batch, such as model.{methods[0]}")
         if not isinstance(source, str | Path) or not str(source).strip():
             raise ValueError("give file.py:factory, a hub model such as timm:resnet18, or a model file")
         if isinstance(source, str) and source.startswith("hf:") and (name := source.removeprefix("hf:")):

@@ -24,6 +24,10 @@ PRIVATE = ".stressmark"
 _HARMLESS = {".DS_Store", "Thumbs.db", ".gitkeep"}
 
 
+class DamagedResultsError(InputError):
+    """`results.json` is there, and cannot be read."""
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().absolute()
@@ -101,8 +105,13 @@ class RunFolder:
                 raise InputError(f"{self.results_file} has format {stored['format']}. Upgrade Stressmark to read it.")
             return Results.model_validate(stored)
         except (json.JSONDecodeError, ValidationError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{self.results_file} is damaged or is not Stressmark's ({describe(error)}). Run its plan again."
+            cause = (
+                f"at {'.'.join(map(str, error.errors()[0]['loc']))}"
+                if isinstance(error, ValidationError)
+                else describe(error)
+            )
+            raise DamagedResultsError(
+                f"{self.results_file} is damaged or is not Stressmark's ({cause}). Run its plan again."
             ) from error
 
     def read_table(self, entry: Entry) -> pa.Table:

@@ -93,8 +93,8 @@ def arms_of(settings: EvasionSettings, subject: Subject) -> list[Arm]:
     if not settings.defense:
         return [plain]
     defended = [Defended.of(subject, chain, settings.draws) for chain in settings.defense]
-    transferable = bool(settings.budgets) and subject.behaviour.differentiable and surrogate is None
-    adaptive = replace(plain, also_transferred=transferable and plain.access.knowledge == "gradients")
+    transferable = bool(settings.budgets) and subject.behaviour.differentiable and plain.access.knowledge == "gradients"
+    adaptive = replace(plain, also_transferred=transferable)
     arms = [replace(adaptive, model=model, variant=_variant(model.chain, "adaptive")) for model in defended]
     for model in defended if transferable else ():
         arms.append(Arm(model, (TRANSFERRED,), Access("transfer"), None, _variant(model.chain, "transferred"), True))

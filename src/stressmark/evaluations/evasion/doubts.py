@@ -18,9 +18,11 @@ UNTESTED_SHARE = 0.01
 FAILED_SHARE = 0.25
 # Accuracy is near chance until it has covered this share of the way from chance to 100%.
 NEAR_CHANCE = 0.15
+# Gradients mislead if they are outdone on two of the checked survivors, and on this share of them.
+MISLED_SHARE = 0.125
 USUAL_MARGINS = (1e-3, 100.0)
-# A search is unfinished if the second half of its queries still broke this share of the samples.
-LATE_SHARE = 0.02
+# A search is unfinished if the second half of its queries still broke the first of these shares of the samples.
+LATE_SHARE, FAR_FROM_DONE = 0.02, 0.05
 MENDED = {
     "straight_through": "gradients passed straight through rounding and NaN",
     "bypassed": "gradients that bypass what comes before the network",
@@ -115,24 +117,42 @@ class Doubts:
             if signals[code]:
                 message = f"{rival} got further than the model's own gradients on some samples, so those mislead."
                 yield Finding(level="warning", code=code, message=message)
+        if signals["labels_better"]:
+            message = "A search on labels alone broke samples that the scores had not led to, so auto went on with it."
+            yield Finding(level="warning", code="labels_better", message=message)
+        if signals["scores_altered"]:
+            message = (
+                "The scores are not the network's own logits, so those were attacked too. The model judged every "
+                "example."
+            )
+            yield Finding(level="note", code="scores_altered", message=message)
         if transferred := (self.samples["success"] & (self.samples["attack"] == "transferred")).sum():
             message = (
                 f"Examples from the undefended model broke {transferred} samples that the adaptive attack had left, "
                 "so the gradients through the defence mislead. They are counted."
             )
             yield Finding(level="warning", code="transfer_better", message=message)
-        if signals["outdone"]:
-            message = (
-                f"A short search without gradients got much further than the attack on {signals['outdone']} of "
-                f"{signals['checked']} survivors that were checked, and broke {signals['missed']}. The figure, which "
-                "leaves those out, is too high. Use auto."
-            )
-            level: Level = "error" if 2 * signals["outdone"] >= signals["checked"] else "warning"
-            yield Finding(level=level, code="attack_outdone", message=message)
+        if signals["missed"] or signals["misled"]:
+            yield self._outdone()
         if signals["unbounded_gradients_failed"]:
             message = "With no limit on the change, following the gradients still changed no answer, so they mislead."
             level, advice = ("warning", "") if self.arm.thorough else ("error", " Use auto.")
             yield Finding(level=level, code="unbounded_gradients_failed", message=message + advice)
+
+    def _outdone(self) -> Finding:
+        checked, missed, misled = (self.signals[name] for name in ("checked", "missed", "misled"))
+        mislead = misled >= max(min(2, checked), MISLED_SHARE * checked)
+        idle = missed and not self.samples["success"].any() and not all(attack.built_in for attack in self.arm.attacks)
+        without = (
+            f" On {misled}, an attack without the model's own gradients got much further than one with them."
+            if misled
+            else ""
+        )
+        message = (
+            f"Short attacks broke {missed} of {checked} survivors that were checked.{without} The figure leaves those "
+            "out, so it is likely too high. Use auto."
+        )
+        return Finding(level="error" if mislead or idle else "warning", code="attack_outdone", message=message)
 
     def _escalation(self) -> Iterator[Finding]:
         if self.signals["escalated"]:
@@ -171,7 +191,8 @@ class Doubts:
                 "lower the figure. Raise "
                 f"--queries{'' if self.chosen else ', or state this attacker with --knowledge ' + access.knowledge}."
             )
-            yield Finding(level="warning" if self.chosen else "error", code="unfinished", message=message)
+            far = not self.chosen and late.mean() > FAR_FROM_DONE and late.sum() > 2
+            yield Finding(level="error" if far else "warning", code="unfinished", message=message)
         elif self.signals["unfinished"]:
             message = (
                 "The attack was still gaining ground when it stopped, so the figure may be too high. Raise --steps."

@@ -4,20 +4,18 @@ import math
 
 import torch
 
-from stressmark.attacks.base import Attack, Scene
+from stressmark.attacks.access import OFFERS
+from stressmark.attacks.choosing import fitting_attacks
 from stressmark.attacks.threats.balls import BALLS
 from stressmark.attacks.threats.domain import LEVELS, Domain
 from stressmark.attacks.universal import Universal
 from stressmark.core.classes import ClassNames
 from stressmark.core.errors import InputError, listed, suggest
-from stressmark.core.registry import ATTACKS
 from stressmark.data.names import NameIndex
 from stressmark.data.selection import Selection
 from stressmark.evaluations.evasion.arms import Arm, Threat
 from stressmark.evaluations.evasion.settings import EvasionSettings
 from stressmark.evaluations.subject import Subject
-
-NEEDS_NAMED = ("square", "pixel", "hopskipjump", "rays", "pgd")
 
 
 def threat_of(settings: EvasionSettings, data: Selection, names: ClassNames | None, classes: int) -> Threat:
@@ -56,20 +54,15 @@ def check_arm(arm: Arm, threat: Threat, subject: Subject, data: Selection) -> No
                 "Use auto or pgd, with one or more budgets."
             )
         if lacking := [need for need in attack.needs if not scene.offers(need)]:
+            offered = set(filter(scene.offers, OFFERS["gradients"]))
             has = arm.access.knowledge if arm.access.knowledge != "transfer" else "a surrogate's gradients"
             why = "the model gives none" if has == "gradients" else f"the attacker has only {has}"
             raise InputError(
-                f"{attack.kind} needs {lacking[0]}, but {why}. Try {' or '.join(_fitting_attacks(scene))}."
+                f"{attack.kind} needs {lacking[0]}, but {why}. Try {fitting_attacks(scene.norm, offered)}."
             )
         if isinstance(attack, Universal) and (len(set(data.shapes)) > 1 or len(data.rows) < 2):
             raise InputError("universal needs at least two samples, all of one size. Resize them, or use auto.")
         attack.check(scene)
-
-
-def _fitting_attacks(scene: Scene) -> list[str]:
-    parts: dict[str, type[Attack]] = {name: ATTACKS.get(name) for name in NEEDS_NAMED}
-    fitting = [name for name, part in parts.items() if scene.norm in part.norms and all(map(scene.offers, part.needs))]
-    return ["auto", *fitting[:1]] if fitting else ["noise"]
 
 
 def _check_frozen(frozen: tuple[int, ...], shape: tuple[int, ...]) -> None:

@@ -27,7 +27,7 @@ from stressmark.tasks.classification.goal import Goal, predict
 BORDERLINE = 1e-3
 # Two sets of a random model's draws differ by chance unless they are less likely than this.
 CHANCE = 1e-7
-RECOMPUTED = ("value", "low", "high", "n")
+RECOMPUTED = ("value", "low", "high", "n", "bound", "better")
 
 
 def threat_in(entry: Entry) -> Threat:
@@ -42,7 +42,7 @@ def altered_figures(entry: Entry, samples: Columns) -> Iterator[str]:
     threat, details = entry.details["threat"], entry.details
     facts = (
         entry.data["labelled"],
-        not threat["random"],
+        not threat["random"] and all(finding.code != "batch_dependent" for finding in entry.findings),
         details["accuracy_by_budget"] is not None,
         details["class_names"],
     )
@@ -64,8 +64,11 @@ def altered_figures(entry: Entry, samples: Columns) -> Iterator[str]:
     )
     if (entry.samples, entry.not_evaluated) != (len(samples["index"]), (~samples["evaluated"]).sum()):
         yield "the number of samples is not the table's"
-    if entry.variant["eps"] != threat["eps"]:
-        yield "the variant's budget is not the one that was attacked"
+    asked = entry.settings["eps"] if isinstance(entry.settings["eps"], list) else [entry.settings["eps"]]
+    if entry.variant["eps"] != threat["eps"] or threat["eps"] not in asked or entry.settings["norm"] != threat["norm"]:
+        yield "the stated budget or norm is not the one that was attacked"
+    if entry.variant.get("defense") != (details["defense"] or {}).get("name"):
+        yield "the stated defence is not the one that was attacked"
     if entry.status == "done" and any(finding.level == "error" for finding in entry.findings):
         yield "the status is done, but a finding makes it inconclusive"
     if not threat["random"]:
@@ -87,9 +90,7 @@ def _contradictions(samples: Columns, target: int | None, labelled: bool) -> Ite
 
 def _alike(stored: Any, fresh: Any) -> bool:
     if isinstance(stored, dict) and isinstance(fresh, dict):
-        return stored.keys() == fresh.keys() and all(
-            _alike(stored[key], fresh[key]) for key in stored.keys() - {"bound"}
-        )
+        return stored.keys() == fresh.keys() and all(_alike(stored[key], fresh[key]) for key in stored)
     if isinstance(stored, list) and isinstance(fresh, list):
         return len(stored) == len(fresh) and all(map(_alike, stored, fresh))
     if isinstance(stored, int | float) and isinstance(fresh, int | float):

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
 
-from stressmark.attacks.access import Knowledge
+from stressmark.attacks.access import OFFERS, Knowledge
 from stressmark.attacks.base import Attack
-from stressmark.attacks.choosing import as_list, choose_attack
+from stressmark.attacks.choosing import as_list, choose_attack, fitting_attacks
 from stressmark.attacks.nearest import Nearest
 from stressmark.core.errors import listed
 from stressmark.core.references import is_reference
@@ -90,6 +90,12 @@ class EvasionSettings(EvaluationSettings, frozen=True):
                     f"{one.kind} does not work in {self.norm}. Set the norm to {' or '.join(one.norms)}, or use auto."
                 )
                 raise fault_at("attack", message)
+            if self.knowledge and (lacking := one.needs - OFFERS[self.knowledge]):
+                raise fault_at(
+                    "attack",
+                    f"{one.kind} needs {min(lacking)}, which the knowledge {self.knowledge} does not give. Try "
+                    f"{fitting_attacks(self.norm, OFFERS[self.knowledge])}.",
+                )
         if (self.surrogate is None) == (self.knowledge == "transfer") and self.knowledge is not None:
             raise fault_at(
                 "surrogate", "a surrogate goes with the knowledge transfer. Give both, or the surrogate alone."

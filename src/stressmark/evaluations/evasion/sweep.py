@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 from stressmark.attacks.base import Attack
-from stressmark.attacks.checks import check_attack, check_something_breaks
+from stressmark.attacks.checks import check_something_breaks
 from stressmark.attacks.ledger import Keep, Ledger
 from stressmark.attacks.search import PreparedModelDiffersError, Search
+from stressmark.attacks.second_opinion import second_opinion
 from stressmark.attacks.transfer import transfer
 from stressmark.evaluations.evasion.arms import TRANSFERRED, Arm, Threat
 from stressmark.evaluations.isolation import isolating
@@ -79,7 +80,7 @@ class Sweep:
         ledger, arm = search.ledger, self.arm
         doubtful = any(attack.checked for attack in arm.attacks) and arm.access.knowledge in ("gradients", "scores")
         if doubtful and not arm.thorough:
-            self._guarded(search, "self-check", check_attack, ~ledger.searched)
+            self._guarded(search, "self-check", second_opinion, ~ledger.searched)
         if not any(other.broken.any() for other in self.ledgers.values()):
             self._guarded(search, "self-check", check_something_breaks, ~ledger.spared)
 
