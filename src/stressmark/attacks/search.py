@@ -63,6 +63,8 @@ class Search:
     def _use(self, model: Engine, clean_scores: Tensor) -> None:
         self._model, self._true_scores, self.clean_scores = model, clean_scores, self._disclosed(clean_scores)
         self.lanes = self._all_lanes if model.runs_in_parallel(self.threat.clean, self.threat.packing) else None
+        # A search asks thousands of times at one batch size, so kernels for that very size pay for themselves.
+        self._asked = replace(model, padded=False)
         self._scale = self.clean_scores.nan_to_num(0.0, 0.0, 0.0).abs().amax(1)
         self._forget()
 
@@ -200,7 +202,7 @@ class Search:
         self.ledger.queries[distinct] += asked[distinct]
         self.ledger.forward[distinct] += asked[distinct]
         packing, lead = self.threat.packing.take(samples), self.goal.take(samples).lead
-        return self._disclosed(cautious_scores(self._model, points, packing, lead))
+        return self._disclosed(cautious_scores(self._asked, points, packing, lead))
 
     def answer(self, points: Tensor, packing: Packing) -> Tensor:
         """Answer a user's attack, which counts its own queries: once, and with a gradient only if it may have one."""

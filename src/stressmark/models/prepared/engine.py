@@ -48,6 +48,7 @@ class Engine:
     stand_in: Callable[[Tensor], Tensor] | None = None
     draws: int = 1
     differentiable: bool = True
+    padded: bool = True
 
     @property
     def original(self) -> "Engine":
@@ -97,7 +98,7 @@ class Engine:
             return self.classifier.score(batch)
         count = len(batch)
         spare = min(next((size for size in BATCH_SIZES if size >= count), count), self.batch_size) - count
-        if spare <= 0:
+        if spare <= 0 or not self.padded:
             return self.preparation.program(batch)
         return self.preparation.program(torch.cat([batch, batch[:1].detach().expand(spare, *batch.shape[1:])]))[:count]
 
