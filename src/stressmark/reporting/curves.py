@@ -14,6 +14,8 @@ from stressmark.reporting import wording
 from stressmark.reporting.plots import ATTACKED, CERTIFIED, INK, SERIES, drawing
 
 MARKERS = "osD^v"
+# In characters. A wider legend would squeeze the plot to nothing.
+LEGEND_WIDTH = 120
 
 
 def accuracy_by_budget(name: str, entries: Sequence[Entry], radii: dict[str, Any]) -> str | None:
@@ -46,7 +48,8 @@ def accuracy_by_budget(name: str, entries: Sequence[Entry], radii: dict[str, Any
         what = "accuracy" if usable[0].data["labelled"] else "answers unchanged"
         axes.set(xlim=(0, widest), ylim=(0, 1), xlabel=f"{wording.NORMS[threat['norm']]} budget{scale}", ylabel=what)
         axes.grid(axis="y")
-        axes.legend(loc="lower left", bbox_to_anchor=(0, 1.02), ncols=3, borderaxespad=0)
+        columns = max(LEGEND_WIDTH // (max(map(len, axes.get_legend_handles_labels()[1]), default=1) + 8), 1)
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1.02), ncols=columns, borderaxespad=0)
         return finish()
 
 
