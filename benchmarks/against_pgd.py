@@ -45,6 +45,7 @@ def one_step() -> None:
     resnet20 = samples.checkpoint("resnet20", "cifar10_resnet20")
     _steps("ResNet-20", resnet20, samples.cifar10(256), SMALL_IMAGE_BATCHES, count=128, steps=20)
     _steps("ResNet-18", samples.resnet18(), samples.photos(8), PHOTO_BATCHES, count=4, steps=20)
+    _steps("ViT-B/16", samples.vision_transformer(), samples.photos(4), PHOTO_BATCHES[:2], count=4, steps=4)
 
 
 def _steps(

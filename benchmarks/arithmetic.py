@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
@@ -24,6 +25,7 @@ from benchmarks.against_pgd import our_loop
 from benchmarks.pasted_digits import write_digits
 from benchmarks.plans import plans
 from benchmarks.timing import header, row, timed
+from stressmark.models.prepared.packed_layers import has_bfloat16
 from stressmark.models.prepared.program import Program
 
 TIMED = (
@@ -73,16 +75,18 @@ def _clocked() -> Iterator[Counter[str]]:
 
 
 def flop_rate() -> None:
-    header("A whole gradient step, in GFLOP/s of direct convolution", "Model", "Ours", "A bare convolution", "Share")
+    precisions = [torch.float32, *[torch.bfloat16] * has_bfloat16()]
+    bare = (f"A bare convolution in {str(one).removeprefix('torch.')}, and our share" for one in precisions)
+    header("A whole gradient step, in GFLOP/s of direct convolution", "Model", "Ours", *bare)
     for title, model, data in (
         ("ResNet-20", samples.checkpoint("resnet20", "cifar10_resnet20"), samples.cifar10(256)),
         ("ResNet-4B", samples.checkpoint("resnet4b", "cifar10_resnet4b_adv"), samples.cifar10(512)),
         ("ResNet-18", samples.resnet18(), samples.photos(8)),
     ):
         work = _flops(model, data[0][:1]) * len(data[0]) * STEPS
-        rates = [(work / our_loop(model, data, STEPS), _best_bare_rate()) for _ in range(ROUNDS)]
-        medians = (f"{statistics.median(some) / 1e9:.0f}" for some in zip(*rates, strict=True))
-        row(title, *medians, f"{statistics.median(ours / bare for ours, bare in rates):.0%}")
+        rates = [(work / our_loop(model, data, STEPS), *map(_best_bare_rate, precisions)) for _ in range(ROUNDS)]
+        ours, *others = np.array(rates).T / 1e9
+        row(title, f"{np.median(ours):.0f}", *(f"{np.median(one):.0f}, {np.median(ours / one):.0%}" for one in others))
 
 
 def _flops(model: nn.Module, image: torch.Tensor) -> int:
@@ -93,11 +97,11 @@ def _flops(model: nn.Module, image: torch.Tensor) -> int:
 
 
 @torch.no_grad()
-def _best_bare_rate() -> float:
+def _best_bare_rate(precision: torch.dtype) -> float:
     rates = []
     for (channels, side), count in itertools.product(((64, 56), (128, 28), (256, 14)), (4, 16)):
         shapes = (count, channels, side, side), (channels, channels, 3, 3)
-        batch, weight = (torch.randn(shape).contiguous(memory_format=torch.channels_last) for shape in shapes)
+        batch, weight = (torch.randn(shape).to(precision, memory_format=torch.channels_last) for shape in shapes)
         seconds = [timed(lambda x=batch, w=weight: functional.conv2d(x, w, padding=1))[0] for _ in range(15)]
         rates.append(2 * 9 * channels * batch.numel() / statistics.median(seconds))
     return max(rates)

@@ -1,5 +1,6 @@
 """Corruptions: the speed of generating them, the errors that they cause, and what they add to a run."""
 
+import itertools
 import statistics
 from functools import partial
 
@@ -14,8 +15,9 @@ from stressmark.core.corruption_names import COMMON, SEVERITIES
 from stressmark.evaluations.subject import Hardware, Setup, Subject
 from stressmark.models.loading import load_model
 from stressmark.models.spec import ModelSpec
-from stressmark.transforms.corruptions.constants import benchmark_for
+from stressmark.transforms.corruptions.constants import CONSTANTS, benchmark_for
 from stressmark.transforms.corruptions.corrupter import Corrupter, to_levels
+from tests.corruption import plain
 
 CELLS = [(name, severity) for name in COMMON for severity in SEVERITIES]
 # ResNet-20's error in percent on the first 1,000 test images, under one draw of the benchmark's own generator.
@@ -49,6 +51,21 @@ def generation() -> None:
             times.append(1000 * timed(partial(generate, some))[0] / len(some) / len(CELLS))
         row(f"{levels.shape[2]} px", f"{times[0]:.3g}", f"{times[1]:.3g}", f"{times[1] / times[0]:.1f}x")
     torch.set_num_threads(threads)
+
+
+def grey_levels() -> None:
+    header(
+        "Deterministic corruptions against their plain definitions", "Size", "Largest difference", "Values that differ"
+    )
+    for images in (samples.cifar10(100)[0], samples.photos(3)[0]):
+        levels = to_levels(images)
+        benchmark, gaps = benchmark_for(levels.shape[2]), []
+        for name, severity in itertools.product(plain.DETERMINISTIC, SEVERITIES):
+            made = Corrupter(benchmark)(levels, name, severity, range(len(levels)))
+            for image, ours in zip(*(some.permute(0, 2, 3, 1).numpy() for some in (levels, made)), strict=True):
+                exact = getattr(plain, name)(image / 255, None, *CONSTANTS[benchmark].of(name, severity))
+                gaps.append(np.abs(ours.astype(int) - plain.eight_bits(exact)))
+        row(f"{levels.shape[2]} px", int(np.max(gaps)), f"{np.mean(np.array(gaps) > 0):.1%}")
 
 
 def errors() -> None:

@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from torch import nn
 
 import stressmark
 from benchmarks import samples
@@ -47,10 +46,10 @@ def _until_first_line(command: list[str | Path]) -> float:
 
 
 def memory() -> None:
-    header("Peak memory, in MB", "Data", "A tenth", "All", "Ratio")
+    header("Peak memory, in MiB", "Data", "A tenth", "All", "Ratio")
     resnet4b = samples.resnet4b_flags()
     # A light network and attack: a heavy one's own memory would hide any growth, and take hours.
-    light = ["--model", f"{Path(__file__).resolve()}:light_network"]
+    light = ["--model", f"{Path(__file__).resolve().with_name('light_network.py')}:build"]
     fgsm = ["attack", "--attack", "fgsm", "--eps"]
     for title, write, count, flags in (
         ("50,000 CIFAR images, ResNet-4B, FGSM", write_images, 50_000, [*fgsm, "2/255", *resnet4b]),
@@ -81,10 +80,6 @@ def large_report(count: int = 50_000) -> None:
             command = [COMMAND, "report", out, "--format", ending]
             seconds = timed(partial(subprocess.run, command, check=True, capture_output=True))[0]
             row(ending, f"{seconds:.1f}", f"{(out / f'report.{ending}').stat().st_size / 1e6:.1f}")
-
-
-def light_network() -> nn.Module:
-    return nn.Sequential(nn.Conv2d(3, 16, 8, 8), nn.ReLU(), nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear(256, 10))
 
 
 def write_images(folder: Path, count: int) -> Path:

@@ -43,11 +43,21 @@ def rmia_against_shadow_models(count: int = 2500) -> None:
     print("\nThe network is right on {:.1%} of the members and {:.1%} of the others.".format(*accuracies))
 
 
+def null_test(count: int = 500, seeds: int = 20) -> None:
+    header("Two sets that the model never saw, drawn anew for each seed", "Seeds", "AUC intervals that cover 0.5")
+    model, (images, labels), aucs = samples.checkpoint("resnet20", "cifar10_resnet20"), samples.cifar10(5000), []
+    for seed in range(seeds):
+        sides = np.random.default_rng(seed).permutation(len(labels))[: 2 * count].reshape(2, count)
+        run = stressmark.audit(model, *((images[rows], labels[rows]) for rows in sides), seed=seed, quiet=True)
+        aucs.append(run.metrics["auc"])
+    row(seeds, sum(auc.low <= 0.5 <= auc.high for auc in aucs))
+
+
 def a_million_records() -> None:
     header(
-        "RMIA on saved outputs of 4 reference models, the whole command", "Records", "Population", "Seconds", "Peak MB"
+        "RMIA on saved outputs of 4 reference models, the whole command", "Records", "Population", "Seconds", "Peak MiB"
     )
-    for count in (100_000, 1_000_000):
+    for count in (10_000, 250_000, 500_000, 1_000_000):
         draws, total = np.random.default_rng(0), count + count // 10
         member, trained = (draws.random(total) < 0.5) & (np.arange(total) < count), draws.random((2, total)) < 0.5
         trained, ease = np.stack([trained, ~trained], 1).reshape(4, total), draws.normal(size=total)
@@ -62,7 +72,8 @@ def a_million_records() -> None:
                 reference_member=trained,
                 **arrays,
             )
-            seconds, peak = timed(
-                partial(peak_megabytes, [COMMAND, "audit", "--predictions", file, "--out", Path(scratch, "run"), "-q"])
+            command = [COMMAND, "audit", "--predictions", file, "-q", "--out"]
+            seconds, peaks = np.transpose(
+                [timed(partial(peak_megabytes, [*command, Path(scratch, to)])) for to in "abc"]
             )
-        row(f"{count:,}", f"{total - count:,}", f"{seconds:.1f}", peak)
+        row(f"{count:,}", f"{total - count:,}", f"{np.median(seconds):.1f}", f"{peaks.max():.0f}")

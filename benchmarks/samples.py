@@ -65,6 +65,18 @@ def resnet18() -> nn.Module:
     return nn.Sequential(Normalise([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]), network).eval()
 
 
+class _Logits(nn.Module):
+    def forward(self, output: Any) -> Tensor:
+        return output.logits
+
+
+def vision_transformer() -> nn.Module:
+    from transformers import AutoModelForImageClassification
+
+    network = AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224")
+    return nn.Sequential(Normalise([0.5], [0.5]), network, _Logits()).eval()
+
+
 def cifar10(count: int, file: str = "test") -> Labelled:
     with np.load(data_folder() / "cifar10" / f"{file}.npz") as arrays:
         images, labels = torch.from_numpy(arrays["x"][:count]), torch.from_numpy(arrays["y"][:count])

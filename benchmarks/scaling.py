@@ -48,7 +48,7 @@ def two_ray_nodes(blocks: int = 64) -> None:
 
 
 def ten_times_the_samples(blocks: int = 2) -> None:
-    header("Ten times the samples", "Images", "Seconds", "Of which evaluating", "Ratio", "Peak MB", "Ratio")
+    header("Ten times the samples", "Images", "Seconds", "Of which evaluating", "Ratio", "Peak MiB", "Ratio")
     measured = []
     for count in (blocks * BLOCK, 10 * blocks * BLOCK):
         with _images(count) as data:

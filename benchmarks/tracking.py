@@ -55,7 +55,7 @@ def texture() -> None:
 
 
 def ten_times_the_frames() -> None:
-    header("Ten times the frames", "model", "frames", "peak MB", "ratio", "seconds", "ratio")
+    header("Ten times the frames", "model", "frames", "peak MiB", "ratio", "seconds", "ratio")
     single = [
         "--model",
         "builtin:small_goturn",

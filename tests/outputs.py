@@ -21,7 +21,8 @@ def assert_every_output_works(run, *, private=()):
         assert "base64" not in text
         assert not MISCOUNTED.findall(text)
         assert stressmark.report(run, to=Path(scratch, "report.pdf")).read_bytes().startswith(b"%PDF")
-        same = stressmark.compare(run, run, to=Path(scratch, "same.html"))
+        same = stressmark.compare(run, run, to=Path(scratch, "same.html"), samples=False)
+        assert not [part for part in private if part in Path(scratch, "same.html").read_text("utf-8")]
     assert len(same.pairs) >= sum(not entry.baseline for entry in run.evaluations)
     assert not same.left_out
     for pair in (pair for pair in same.pairs if pair.is_usable):

@@ -2,6 +2,7 @@
 
 from stressmark.compat.armory.scenarios.base import Scenario
 from stressmark.compat.armory.scenarios.loading import get
-from stressmark.compat.armory.scenarios.poison import DatasetPoisoner, Poison
+from stressmark.compat.armory.scenarios.poison import Poison
+from stressmark.compat.armory.scenarios.poisoners import DatasetPoisoner
 
 __all__ = ["DatasetPoisoner", "Poison", "Scenario", "get"]

@@ -125,7 +125,10 @@ def test_the_plan_that_check_prints_runs_the_scenario(own):
     Path("plan.yaml").write_text(stressmark.check(written(config(scenario=part("mine:Plain"), attack=pgd()))).plan)
     finished = stressmark.run("plan.yaml", out="run", require="robust_accuracy>=0.99", quiet=True)
     assert (finished.metrics["robust_accuracy"].value, finished.exit_code) == (exactly_robust(own, EPS).mean(), 1)
-    assert "benign_mean_categorical_accuracy" in Path("run/report.html").read_text()
+    page = Path("run/report.html").read_text()
+    assert "benign_mean_categorical_accuracy" in page
+    summary = page[page.index("<body") : page.index("What to distrust")]
+    assert ("robust accuracy" in summary, "clean accuracy" in summary) == (True, False)
 
 
 def test_a_scenario_is_stepped_by_hand_and_an_abandoned_one_is_not_heard(own):

@@ -1,3 +1,4 @@
+import itertools
 import math
 from dataclasses import replace
 
@@ -103,6 +104,15 @@ def test_the_l1_projection_is_the_one_that_a_solver_finds(seed):
         tol=1e-10,
     )
     np.testing.assert_allclose(ball.project(points)[3], clean + np.sign(change) * solved.x, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_l0_projection_is_the_nearest_of_all_choices_of_values(seed):
+    ball, points = ball_and_points("l0", seed, 8, 3 / 8, (0.0, 1.0))
+    choices = torch.tensor([[at in chosen for at in range(8)] for chosen in itertools.combinations(range(8), 3)])
+    candidates = torch.where(choices, points[2].clamp(0, 1), ball.clean[2])
+    nearest = (candidates - points[2]).square().sum(1).argmin()
+    assert torch.equal(ball.project(points)[2], candidates[nearest])
 
 
 @given(problems)

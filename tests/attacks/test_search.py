@@ -1,6 +1,13 @@
 import pytest
 import torch
 
+from stressmark.attacks.queries.moves import moves_for
+from stressmark.attacks.queries.walking import Dice
+from stressmark.attacks.threats.balls import L2, Linf
+from stressmark.core.packing import pack
+from stressmark.core.seeds import seeded_globals, stream
+from stressmark.models.behaviour import observe
+from stressmark.models.classifier import Classifier
 from tests.exact import LABELS, POINTS, Wrapped, attack_points, column, findings, images_for, small_cnn, value
 
 
@@ -80,6 +87,42 @@ def test_a_users_attack_has_its_passes_counted():
 
     run = attack_points(attack=one_step)
     assert (value(run), column(run, "backward")[::3]) == (2 / 4, [1, 0])
+
+
+@pytest.mark.parametrize(
+    ("attack", "target", "warned"),
+    [(lambda model, x, y: x, 1, True), (lambda model, x, y, target: x, 1, False), (lambda model, x, y: x, None, False)],
+)
+def test_a_users_attack_that_cannot_be_told_the_target_is_warned_of(attack, target, warned):
+    assert ("target_unknown" in findings(attack_points(attack=attack, target=target))) == warned
+
+
+@pytest.mark.parametrize("size", [None, 0.02])
+def test_a_step_share_that_a_step_size_overrides_is_warned_of(size):
+    run = attack_points(attack={"kind": "pgd", "step_size": size, "step_share": 0.5})
+    assert ("setting_ignored" in findings(run)) == bool(size)
+
+
+def test_a_model_that_is_seldom_random_is_known_to_be():
+    model = Classifier(Wrapped(lambda x: x.flip(1) if torch.rand(()) < 0.03 else x), outputs="logits")
+    model.calibrate(torch.from_numpy(POINTS))
+    for seed in range(5):
+        with seeded_globals(seed):
+            assert observe(model, torch.from_numpy(POINTS), 0, 1).random
+
+
+@pytest.mark.parametrize("ball", [Linf, L2])
+def test_squares_windows_lie_within_each_samples_mask(ball):
+    free = torch.zeros(2, 3, 32, 40, dtype=torch.bool)
+    free[0, :, 2:6, 30:35], free[1, :, 28:, :5] = True, True
+    threat = ball(*pack(torch.full(free.shape, 0.5).unbind()), 0.3, free=free.flatten(1))
+    moves, dice = moves_for(threat)(free.shape[1:]), Dice([stream(0), stream(1)], torch.device("cpu"))
+    start, touched = moves.start(threat, dice), torch.zeros_like(threat.free)
+    for _ in range(200):
+        changed = moves.change(threat, start.clone(), 3000, dice) != start
+        assert changed.any(1).all()
+        touched |= changed
+    assert torch.equal(touched.view_as(free).any(1), free.any(1))
 
 
 def test_a_crash_leaves_its_samples_not_evaluated_and_keeps_the_rest():

@@ -124,13 +124,14 @@ def test_flags_can_name_the_corrupted_set_and_another_optimiser(folder):
 
 
 def test_a_requirement_on_a_subset_says_so_and_a_missing_interval_spoils_no_table(folder, command):
-    write_set(folder / "set", lambda name, severity: 10, count=40)
+    write_set(folder / "set", lambda name, severity: 40, count=160)
     flags = ("--model", "tests.corruption.helpers:Reader", "-dp", "set", "--corruptions", "fog", "--severities", "1")
     ended = command("corrupt", *flags, "--out", "first", "--require", "mce<=0.25")
     (verdict,) = (line for line in ended.err.splitlines() if line.startswith("met: "))
     assert "subset, 1 of 15 corruptions at severity 1" in verdict
     printed = command("corrupt", *flags, "--baseline", "first").out
-    assert "normalized_mce (subset) 100.0% none 40" in " ".join(printed.split())
+    assert "normalized_mce (subset) 100.0% none 160" in " ".join(printed.split())
+    assert "worst_cell_error (subset)" in printed
     assert "normalized_mce has no interval: it is the same for every resample." in printed
 
 

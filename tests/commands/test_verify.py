@@ -91,6 +91,17 @@ def test_other_weights_or_data_are_found(project, command, run):
         assert (ended.code, words in ended.out) == (1, True)
 
 
+@pytest.mark.parametrize("reading", [("--labels", "answers.npy"), ("--reader", "reader.py:read")])
+def test_data_is_read_as_the_run_read_it_once_the_caller_names_the_means(project, command, reading):
+    np.save("inputs.npy", POINTS)
+    np.save("answers.npy", LABELS)
+    (project / "reader.py").write_text("import numpy as np\nread = lambda path: (np.load(path), np.zeros(4, int))\n")
+    command("attack", *FLAGS[:4], "--data", "inputs.npy", *reading, "--eps", "0.07", "--out", "run")
+    unnamed, named = (command("verify", "run", "--yes", "--data", "inputs.npy", *some) for some in ((), reading))
+    assert (unnamed.code, reading[0] in unnamed.err, named.code) == (2, True, 0)
+    assert command("verify", "run", "--yes", *reading).code == 2
+
+
 @pytest.mark.parametrize("pattern", ["examples/*", "samples/02*"])
 @pytest.mark.parametrize("damage", ["flip", "cut", "remove"])
 def test_a_damaged_file_is_found(command, run, pattern, damage):

@@ -1,8 +1,10 @@
 import json
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import stressmark
 from tests.exact import Wrapped, attack_points
@@ -28,6 +30,34 @@ def test_the_samples_that_newly_fail_are_named_and_fail_a_gate(tmp_path, command
     ended = command("compare", a.folder, b.folder, "--fail-if-worse", "--json", "--to", tmp_path / "c.md")
     assert (ended.code, json.loads(ended.out)["pairs"][0]["changes"][0]["verdict"]) == (1, "worse")
     assert "B is worse in robust accuracy" in (tmp_path / "c.md").read_text()
+
+
+def test_a_comparison_can_leave_out_every_samples_name(tmp_path, command):
+    (tmp_path / "set" / "0").mkdir(parents=True)
+    for at in range(8):
+        Image.new("L", (2, 1), 30 * at).save(tmp_path / "set" / "0" / f"patient{at}.png")
+    (tmp_path / "set" / "0" / "patient9.xyz").write_text("A warning names this file.")
+
+    def scores(x, least):
+        level = x.flatten(1).mean(1)
+        return torch.stack([level - least, level * 0], 1)
+
+    a, b = (
+        attack(Wrapped(partial(scores, least=least)), tmp_path / "set", eps=0.01, out=tmp_path / str(least))
+        for least in (0.05, 0.3)
+    )
+    (full,), (bare,) = (stressmark.compare(a, b, samples=samples).pairs for samples in (True, False))
+    assert "patient" in " ".join(full.cautions)
+    ids = b.samples()["id"].to_pylist()
+    assert (
+        [ids[int(one.removeprefix("row "))] for one in bare.worse] == full.worse == ["0/patient1.png", "0/patient2.png"]
+    )
+    assert bare.changes == full.changes
+    for flags in ((), ("--json",)):
+        ended = command("compare", a.folder, b.folder, "--no-samples", "--to", tmp_path / "c.html", *flags)
+        said = (ended.out, ended.err, (tmp_path / "c.html").read_text("utf-8"))
+        assert "row 1" in ended.out
+        assert not [text for text in said if "patient" in text]
 
 
 def test_only_common_samples_count():
@@ -80,7 +110,7 @@ def test_an_inconclusive_run_gives_no_figure(tmp_path, command):
 def test_an_attack_that_was_too_weak_passes_no_gate(tmp_path, command):
     run = attack(attack="pgd", steps=1, step_size=0.001, out=tmp_path)
     ended = command("compare", run.folder, run.folder, "--fail-if-worse")
-    assert (run.exit_code, ended.code, "too weak to tell" in ended.err) == (0, 3, True)
+    assert (run.exit_code, ended.code, "far too good" in ended.err) == (0, 3, True)
 
 
 def test_the_settings_of_an_audits_attack_are_part_of_its_threat(tmp_path):

@@ -12,6 +12,17 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
+DETERMINISTIC = (
+    "defocus_blur",
+    "zoom_blur",
+    "brightness",
+    "contrast",
+    "pixelate",
+    "jpeg_compression",
+    "gaussian_blur",
+    "saturate",
+)
+
 
 def drawn(tensor):
     return tensor[0].double().numpy()

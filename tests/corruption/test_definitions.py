@@ -12,16 +12,6 @@ from stressmark.transforms.corruptions.corrupter import Corrupter
 from tests.corruption import plain
 from tests.corruption.helpers import textured
 
-DETERMINISTIC = (
-    "defocus_blur",
-    "zoom_blur",
-    "brightness",
-    "contrast",
-    "pixelate",
-    "jpeg_compression",
-    "gaussian_blur",
-    "saturate",
-)
 RANDOM = ("glass_blur", "motion_blur", "snow", "fog", "elastic_transform", "spatter")
 SIZES = [("cifar", 32, 32), ("cifar", 28, 37), ("tiny-imagenet", 64, 64), ("imagenet", 224, 224)]
 CPU = torch.device("cpu")
@@ -38,7 +28,7 @@ def differences(name, benchmark, height, width):
 
 
 @pytest.mark.parametrize("size", SIZES, ids=str)
-@pytest.mark.parametrize("name", DETERMINISTIC)
+@pytest.mark.parametrize("name", plain.DETERMINISTIC)
 def test_a_deterministic_corruption_is_within_one_level_of_its_definition(name, size):
     for difference in differences(name, *size):
         assert difference.max() <= 1
@@ -84,7 +74,7 @@ def test_an_images_draws_come_from_the_seed_and_its_id_alone(name):
     alone = torch.cat([Corrupter("cifar")(levels[at : at + 1], name, 3, ids[at : at + 1]) for at in range(6)])
     assert torch.equal(together, Corrupter("cifar")(levels, name, 3, ids))
     assert (together != alone).float().mean() < 1e-3
-    assert torch.equal(together, Corrupter("cifar", seed=1)(levels, name, 3, ids)) == (name in DETERMINISTIC)
+    assert torch.equal(together, Corrupter("cifar", seed=1)(levels, name, 3, ids)) == (name in plain.DETERMINISTIC)
     assert torch.equal(levels, textured(6, 32, 32))
     assert torch.equal(state, torch.get_rng_state())
 

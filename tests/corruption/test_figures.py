@@ -1,6 +1,10 @@
+from functools import partial
+
 import numpy as np
 import pytest
+from scipy import stats
 
+import stressmark
 from stressmark import InputError
 from stressmark.core.corruption_names import ALL, COMMON, EXTRA, SEVERITIES
 from stressmark.core.intervals import rate
@@ -115,6 +119,8 @@ def test_a_subset_says_so_wherever_its_mean_is_shown(tmp_path, subset, words):
     assert all(
         words in text for text in (run.metrics["mce"].reason, findings(run)["subset"].message, repr(run), report)
     )
+    assert words in run.metrics["worst_cell_error"].reason
+    assert (words in (run.metrics["fog_error"].reason or "")) == ("severities" in subset)
     assert "mean error on a subset" in report
     assert "mCE (mean error)" not in report
 
@@ -128,3 +134,20 @@ def test_a_clean_set_of_other_images_is_scored_apart_and_warned_of(tmp_path):
     run = corrupt(Reader(), write_set(tmp_path, lambda name, severity: 5), clean_data=clean_set(3, count=30))
     assert (value(run, "clean_accuracy"), run.metrics["clean_accuracy"].n, run.metrics["mce"].n) == (0.9, 30, 20)
     assert "clean_data_differs" in findings(run)
+
+
+@pytest.mark.parametrize("count", [40, 500])
+def test_the_upper_end_of_a_few_errors_is_as_rarely_too_low_as_it_claims(count):
+    for wrong in range(1, 9):
+        metric = Resampling({"x": np.arange(count) < wrong}).share(lambda means: means["x"], better="lower")
+        # If the truth lay just above the interval, so few errors would be seen this often.
+        assert stats.binom.cdf(wrong, count, metric.high) < 0.035
+
+
+def test_a_run_from_before_intervals_were_widened_still_verifies(tmp_path, monkeypatch):
+    data = write_set(tmp_path / "set", lambda name, severity: 2, count=40, names=["fog"])
+    new = corrupt(Reader(), data, corruptions="fog", out=tmp_path / "new")
+    monkeypatch.setattr("stressmark.evaluations.corruption.evaluation.Tally", partial(Tally, widened=False))
+    old = corrupt(Reader(), data, corruptions="fog", out=tmp_path / "old")
+    assert old.metrics["mce"].high < new.metrics["mce"].high
+    assert [stressmark.verify(run.folder, model=Reader()).altered for run in (old, new)] == [[], []]

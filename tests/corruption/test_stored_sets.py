@@ -1,4 +1,6 @@
 import json
+import mmap
+import os
 import shutil
 
 import numpy as np
@@ -11,6 +13,7 @@ from stressmark import InputError
 from stressmark.api.corrupting import corruption_plan, saving_plan
 from stressmark.api.corrupting import write_set as write_corrupted
 from stressmark.core.corruption_names import ALL, COMMON, group_of
+from stressmark.data.array_files import open_npy
 from stressmark.store.folder import RunFolder
 from tests.corruption.helpers import Reader, clean_set, corrupt, pictures, textured, write_set
 from tests.exact import column, findings, images_for, small_cnn, value
@@ -87,6 +90,25 @@ def test_a_damaged_set_is_refused_before_any_work(arrays, damage, message):
     with pytest.raises(InputError, match=message):
         corrupt(Reader(), arrays, limit=3, out=arrays.parent / "run")
     assert not (arrays.parent / "run").exists()
+
+
+def refuse_maps(*given, **named):
+    raise OSError("No such device")
+
+
+@pytest.mark.parametrize("can_map", [True, False])
+def test_a_mapped_array_reads_as_numpy_does_in_any_order_and_notices_a_later_cut(tmp_path, monkeypatch, can_map):
+    images = np.random.default_rng(0).integers(256, size=(900, 32, 32, 3), dtype=np.uint8)
+    np.save(file := tmp_path / "fog.npy", images)
+    if not can_map:
+        monkeypatch.setattr(mmap, "mmap", refuse_maps)
+    array = open_npy(file, mapped=True)
+    for row in (*range(900), *np.random.default_rng(1).permutation(900).tolist(), 899):
+        assert np.array_equal(array.item(row).values, images[row])
+    assert np.array_equal(array.whole(), images)
+    os.truncate(file, 5000)
+    with pytest.raises(InputError, match=r"fog\.npy: the file is cut off"):
+        array.item(899)
 
 
 def test_a_damaged_file_that_is_not_asked_for_does_no_harm(arrays):

@@ -114,13 +114,22 @@ def test_a_proposal_that_leaves_the_mask_is_not_counted_as_survived(monkeypatch)
     assert (entry.status, entry.not_evaluated) == ("failed", 4)
 
 
-def test_an_image_on_which_the_model_fails_counts_against_it():
-    class Fussy(OpenCells):
-        def forward(self, images, targets=None):
-            if images[0].shape[1] == 48:
-                raise ValueError("too small")
-            return super().forward(images)
+class Fussy(OpenCells):
+    def forward(self, images, targets=None):
+        if images[0].shape[1] == 48:
+            raise ValueError("too small")
+        return super().forward(images)
 
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_a_failed_image_that_cannot_lower_the_map_is_warned_of(labelled):
+    data = [one if labelled else one[0] for one in (*SCENES[:1] * 7, SCENES[3])]
+    run = attack(Fussy().eval(), data, goal="vanish", eps=0.01, seed=1, require="adversarial_disappearance_rate <= 1")
+    assert (run.evaluation().not_evaluated, "objects_unknown" in codes(run.evaluation())) == (1, not labelled)
+    assert [check.met for check in run.requirements] == [labelled]
+
+
+def test_an_image_on_which_the_model_fails_counts_against_it():
     entry = attack(Fussy().eval(), [*SCENES[:1] * 7, SCENES[3]], goal="vanish", eps=0.01, seed=1).evaluation()
     assert (entry.not_evaluated, figure(entry, "adversarial_disappearance_rate")) == (1, 1 / 8)
     assert entry.metrics["adversarial_disappearance_rate"].bound == "neither"

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
+import torch
 from torch import nn
 
 from stressmark import InputError
-from tests.exact import LABELS, POINTS, attack_points, column, findings, linear_problem, value
+from tests.exact import LABELS, POINTS, Wrapped, attack_points, column, findings, linear_problem, value
 
 
 def test_success_is_counted_among_the_correct_samples():
@@ -11,6 +12,17 @@ def test_success_is_counted_among_the_correct_samples():
     assert (value(run, "clean_accuracy"), value(run), value(run, "attack_success_rate")) == (3 / 4, 2 / 4, 1 / 3)
     assert (run.metrics["attack_success_rate"].n, run.metrics["robust_accuracy"].bound) == (3, "upper")
     assert run.metrics["target_hit_rate"].reason == "the attack had no target"
+
+
+def test_a_sample_that_cannot_be_evaluated_stays_in_n_and_counts_as_broken():
+    def fails_on_the_safest(batch):
+        if ((batch - torch.tensor(POINTS[2])).abs().amax(1) < 0.01).any():
+            raise ValueError("not this one")
+        return batch
+
+    run = attack_points(Wrapped(fails_on_the_safest))
+    assert (run.evaluation().not_evaluated, run.metrics["robust_accuracy"].n) == (1, 4)
+    assert (value(run, "clean_accuracy"), value(run), value(run, "attack_success_rate")) == (2 / 4, 1 / 4, 2 / 3)
 
 
 def test_no_budget_gives_no_success():

@@ -149,6 +149,16 @@ def parquet(folder):
     return lambda: [opening(folder / f"{at}.parquet")() for at in range(3)]
 
 
+@target
+def parquet_boxes(folder):
+    photos = [file.read_bytes() for file in sorted(write_images(folder, "a.png", "b.png").iterdir())]
+    objects = [{"bbox": [[0, 0, 3, 1.5]], "category": [1], "area": [3]}, {"bbox": [], "category": [], "area": []}]
+    described = {"info": {"features": {"objects": {"feature": {"category": {"names": ["a", "b"]}}}}}}
+    table = pa.table({"image": photos, "objects": objects}, metadata={"huggingface": json.dumps(described)})
+    pq.write_table(table, folder / "set.parquet", compression="none")
+    return opening(folder / "set.parquet", detects=ObjectClasses(0, 2), box_format="xywh")
+
+
 def armory_records(name, folder):
     write_sets(folder, [name])
     for file in folder.rglob("*-train*"):

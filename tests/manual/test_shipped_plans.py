@@ -38,6 +38,15 @@ def arrays(root, side=32, channels=3):
     return root
 
 
+def gtsrb(root):
+    tests = [f"Final_Test/Images/{at:05}.ppm" for at in range(6)]
+    for name in (*tests, *(f"Final_Training/Images/{at % 3:05}/00000_{at:05}.ppm" for at in range(30))):
+        layouts.save(root / "GTSRB" / name, photos(1, 30)[0] // 2)
+    rows = "".join(f"{at:05}.ppm;{at % 3}\n" for at in range(6))
+    (root / "GTSRB" / "GT-final_test.csv").write_text(f"Filename;ClassId\n{rows}")
+    return root
+
+
 def librispeech(root):
     for speaker in (1, 2):
         (folder := root / str(speaker) / "7").mkdir(parents=True)
@@ -95,9 +104,9 @@ STAND_INS = {
         lambda root: write_carla_single(root, *moving_squares()),
     ),
     "cifar10": (None, arrays),
-    "clbd": (None, arrays),
+    "clbd": (None, gtsrb),
     "dapricot": (COCO, lambda root: layouts.write_dapricot(root, photos(1))),
-    "dlbd": (None, arrays),
+    "dlbd": (None, gtsrb),
     "mnist": (None, lambda root: arrays(root, 28, 1)),
     "resisc45": (CNN, arrays),
     "sleeper-agent": (CNN, arrays),
@@ -116,7 +125,8 @@ def test_a_shipped_plan_and_its_rehearsal_fit_data_of_its_layout(name, tmp_path)
     (model, write), written = STAND_INS[name], YAML(typ="safe", pure=True).load(shipped_plans()[name])
     # The model that rates a contradiction is a download.
     written["evaluations"] = [one for one in written["evaluations"] if one.get("goal") != "contradiction"]
-    changes = {("data", "source"): write(tmp_path)} | ({("data", "size"): 64} if name == "baddet" else {})
+    where = "data_dir" if write is gtsrb else "source"
+    changes = {("data", where): write(tmp_path)} | ({("data", "size"): 64} if name == "baddet" else {})
     plan, job = load_plan(written | ({"model": model} if model else {}), {}, changes), None
     if plan.training:
         job = TrainingJob(plan.training, plan.model, tmp_path / "run", seed=0, trust_pickle=False)
@@ -127,3 +137,14 @@ def test_a_shipped_plan_and_its_rehearsal_fit_data_of_its_layout(name, tmp_path)
             {type(unit.work) for unit in one.units()} for one in (staged.evaluation, rehearsal.at(rehearsal.first))
         ]
         assert types[0] == types[1] != set()
+
+
+@pytest.mark.parametrize("name", ["dlbd", "clbd"])
+def test_the_backdoor_plans_train_and_test_on_equalised_signs(name, tmp_path):
+    """The photos reach half of the range, and a flat histogram fills it."""
+    written = YAML(typ="safe", pure=True).load(shipped_plans()[name])
+    plan = load_plan(written, {}, {("data", "data_dir"): gtsrb(tmp_path)})
+    (staged,) = stage(plan, choose_hardware("cpu"), trust_pickle=False)
+    for some in (staged.evaluation.scenario.examples, staged.evaluation.scenario.tested):
+        assert some.inputs.shape[1:] == (3, 48, 48)
+        assert some.inputs.max() > 200

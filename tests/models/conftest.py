@@ -5,6 +5,7 @@ import torch
 
 from stressmark.models.loading import load_model
 from stressmark.models.spec import ModelSpec
+from tests.exact import budget_between, distances_to_boundary, linear_problem
 
 
 @pytest.fixture
@@ -40,3 +41,12 @@ def scores(calibrated):
             return classifier(batch)
 
     return scores
+
+
+@pytest.fixture
+def problem():
+    """A linear model with samples, a budget and the exact robust accuracy."""
+    model, inputs, labels = linear_problem(4, (3, 4, 4), count=24)
+    distances = distances_to_boundary(model, inputs, labels, "linf")
+    eps = budget_between(distances)
+    return model, (inputs, labels), eps, float((distances > eps).double().mean())

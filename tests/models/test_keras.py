@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 
 import stressmark
 from stressmark import InputError
@@ -12,8 +13,6 @@ from stressmark.models.foreign.keras_backend import keras_on_torch
 from stressmark.models.prepared.preparing import respond
 from tests.exact import (
     attack_points,
-    budget_between,
-    distances_to_boundary,
     findings,
     images_for,
     linear_problem,
@@ -59,14 +58,6 @@ def cnn_in_keras(net):
     weights = [conv.weight.permute(2, 3, 1, 0), conv.bias, norm.weight, norm.bias, norm.running_mean, norm.running_var]
     model.set_weights([weight.detach().numpy() for weight in (*weights, dense.weight.T, dense.bias)])
     return model
-
-
-@pytest.fixture
-def problem():
-    model, inputs, labels = linear_problem(4, (3, 4, 4), count=24)
-    distances = distances_to_boundary(model, inputs, labels, "linf")
-    eps = budget_between(distances)
-    return model, (inputs, labels), eps, float((distances > eps).double().mean())
 
 
 @pytest.fixture
@@ -234,3 +225,53 @@ def test_another_back_end_or_a_missing_extra_is_refused(load, saved, problem, mo
     monkeypatch.setitem(sys.modules, "keras", None)
     with pytest.raises(InputError, match=r"pip install \".\[keras\]\""):
         load(path)
+
+
+def with_dropout_and_batch_norm():
+    stack = [layers.Conv2D(4, 3), layers.BatchNormalization(momentum=0.5), layers.ReLU(), layers.Flatten()]
+    return keras.Sequential([keras.Input((6, 6, 3)), *stack, layers.Dropout(0.2), layers.Dense(2, "softmax")])
+
+
+def bright_and_dark(seed, count=96):
+    labels = np.arange(count) % 2
+    images = np.random.default_rng(seed).uniform(0, 0.5, (count, 6, 6, 3)) + 0.3 * labels[:, None, None, None]
+    return images.astype(np.float32), labels
+
+
+def trained_in(out, model=with_dropout_and_batch_norm, **settings):
+    given = {"batch_size": 16, "learning_rate": 0.01, "schedule": "constant", "validation": 0, "quiet": True}
+    plan = {"model": model, "data": bright_and_dark(1), "evaluations": [{"kind": "evasion", "eps": 0}]}
+    return stressmark.train(plan, train=bright_and_dark(0), out=out, **given | settings)
+
+
+def test_a_keras_file_is_trained_and_keras_itself_takes_the_weights(tmp_path):
+    (model := with_dropout_and_batch_norm()).save(file := tmp_path / "net.keras")
+    run, (images, labels) = trained_in(tmp_path / "run", file, epochs=3), bright_and_dark(1)
+    tensors, before = load_file(best := tmp_path / "run" / "best.safetensors"), model.get_weights()
+    model.set_weights([tensors[f"weights.{at}"].numpy() for at in range(len(before))])
+    assert (model.predict(images, verbose=0).argmax(1) == labels).mean() == value(run, "clean_accuracy") > 0.95
+    assert not any(np.array_equal(*pair) for pair in zip(before[2:], model.get_weights()[2:], strict=True))
+    assert value(attack_points(file, (images, labels), weights=best, eps=0.001)) > 0.95
+    assert "keras_by_recipe" in {one.code for one in run.results.training.findings}
+
+
+def test_a_resumed_keras_training_ends_with_the_same_weights(tmp_path):
+    with_dropout_and_batch_norm().save(file := tmp_path / "net.keras")
+    runs = [trained_in(tmp_path / name, file, epochs=epochs) for name, epochs in (("a", 1), ("a", 2), ("b", 2))]
+    resumed, whole = (load_file(tmp_path / name / "best.safetensors") for name in "ab")
+    assert runs[1].results.training.cost.backward == 96
+    assert all(torch.equal(resumed[name], whole[name]) for name in whole)
+
+
+def test_a_keras_model_is_poisoned_and_its_hidden_features_are_filtered():
+    given = {"source": 0, "target": 1, "fraction": 0.2, "epochs": 8, "batch_size": 16, "seeds": 1, "quiet": True}
+    data = bright_and_dark(0, 200), bright_and_dark(1)
+    run = stressmark.poison(with_dropout_and_batch_norm, *data, defense="spectral", learning_rate=0.01, **given)
+    filtered, plain = (entry.metrics for entry in run.evaluations)
+    assert plain["attack_success_rate"].value > 0.9 > 0.5 > plain["control_success_rate"].value
+    assert filtered["poison_recall"].value > 0.8
+
+
+def test_dp_sgd_is_refused_for_keras(tmp_path):
+    with pytest.raises(InputError, match="DP-SGD needs torch's own layers"):
+        trained_in(tmp_path, privacy={"epsilon": 8})

@@ -14,8 +14,6 @@ from stressmark.models.prepared.preparing import respond
 from tests.exact import (
     Wrapped,
     attack_points,
-    budget_between,
-    distances_to_boundary,
     findings,
     images_for,
     linear_problem,
@@ -39,15 +37,6 @@ def export(tmp_path):
         return str(path)
 
     return export
-
-
-@pytest.fixture
-def problem():
-    """A linear model with samples, a budget and the exact robust accuracy."""
-    model, inputs, labels = linear_problem(4, (3, 4, 4), count=24)
-    distances = distances_to_boundary(model, inputs, labels, "linf")
-    eps = budget_between(distances)
-    return model, (inputs, labels), eps, float((distances > eps).double().mean())
 
 
 def in_onnxruntime(path, x):
@@ -77,7 +66,7 @@ def test_robust_accuracy_is_the_exact_one(export, problem, ending):
 
 def test_training_is_refused_in_plain_words(export, problem):
     model, data, *_ = problem
-    with pytest.raises(InputError, match="Keras and ONNX models cannot be trained"):
+    with pytest.raises(InputError, match="an ONNX model cannot be trained"):
         stressmark.train(model=export(model, data[0]), data=data, train=data)
 
 

@@ -5,13 +5,15 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from stressmark.models.prepared import preparing
+from stressmark.models.prepared import preparing, rewrites
 from stressmark.models.prepared.convolution import Convolution, FusedConvolution
 from stressmark.models.prepared.preparing import prepare, respond
 from stressmark.models.prepared.program import Program
 from tests.exact import LABELS, POINTS, Wrapped, attack_points, value
 
 pytestmark = pytest.mark.usefixtures("seeded")
+needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+needs_bfloat16 = pytest.mark.skipif(not rewrites.has_bfloat16(), reason="needs a processor with bfloat16")
 
 
 def with_statistics(model):
@@ -27,8 +29,9 @@ def assert_prepared_alike(model, shape=(3, 16, 16)):
     """Compare on other inputs and another batch size than those of the preparation, and return what was applied."""
     preparation, batch = prepare(model, torch.rand(3, *shape)), torch.rand(7, *shape)
     assert preparation.dropped == {}
+    tolerance = 1e-2 if preparing.NARROWED in preparation.applied else 5e-3
     for found, expected in zip(respond(preparation.program, batch), respond(model, batch), strict=True):
-        assert (found - expected).norm() <= 5e-3 * expected.norm()
+        assert (found - expected).norm() <= tolerance * expected.norm()
     return preparation.applied
 
 
@@ -69,6 +72,41 @@ def test_the_older_weight_norm_is_attacked_on_the_tuned_path():
     nn.init.eye_(layer.weight)
     run = attack_points(nn.utils.weight_norm(layer))
     assert (value(run), run.evaluations[0].details["preparation"]["applied"]) == (2 / 4, ["traced"])
+
+
+@needs_onednn
+@pytest.mark.parametrize("shape", [(64,), (5, 64), (2, 3, 64)])
+def test_large_linear_layers_are_packed_on_any_axes_and_may_be_written_over(shape):
+    layers = nn.Linear(64, 80), nn.ReLU(inplace=True), nn.Linear(80, 70, bias=False), nn.ReLU(inplace=True)
+    model = with_statistics(nn.Sequential(*layers, nn.Flatten()))
+    assert "linear_layers_packed" in assert_prepared_alike(model, shape)
+
+
+def wide_network():
+    layers = nn.Conv2d(3, 32, 3, 2, 1), nn.ReLU(), nn.Conv2d(32, 32, 3, 2, 1), nn.ReLU(), nn.Conv2d(32, 16, 1, 2)
+    return with_statistics(nn.Sequential(*layers, nn.Flatten(), nn.Linear(64, 90), nn.ReLU(), nn.Linear(90, 50)))
+
+
+@needs_bfloat16
+def test_gradients_in_bfloat16_leave_the_scores_as_they_were(monkeypatch):
+    model, samples = wide_network(), torch.rand(3, 3, 16, 16)
+    assert assert_prepared_alike(model)[-1] == "gradients_in_bfloat16"
+    scores, gradient = respond(prepare(model, samples).program, samples)
+    monkeypatch.setattr(rewrites, "has_bfloat16", lambda: False)
+    exact_scores, exact_gradient = respond(prepare(model, samples).program, samples)
+    assert torch.equal(scores, exact_scores)
+    assert 1e-4 < (gradient - exact_gradient).norm() / exact_gradient.norm() < 1e-2
+
+
+@needs_bfloat16
+def test_gradients_that_nearly_cancel_stay_in_float32():
+    first, head = nn.Linear(64, 128), nn.Linear(128, 3)
+    with torch.no_grad():
+        first.weight[64:] = 0.01 * first.weight[64:] - first.weight[:64]
+        head.weight[:, 64:] = head.weight[:, :64]
+    preparation = prepare(with_statistics(nn.Sequential(first, head)), torch.rand(3, 64))
+    assert preparation.dropped == {"gradients_in_bfloat16": "its steps would gain less"}
+    assert preparation.applied == ["traced", "linear_layers_packed"]
 
 
 def test_a_convolution_that_is_read_twice_is_not_fused_with_one_reader():
@@ -125,7 +163,7 @@ def test_a_copy_that_goes_wrong_during_the_attack_is_given_up(monkeypatch):
     assert "disagreed" in run.evaluations[0].details["preparation"]["dropped"]["traced"]
 
 
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@needs_onednn
 @pytest.mark.parametrize("sides", [(13, 13), (16, 21)])
 @pytest.mark.parametrize(
     ("channels", "size", "stride", "padding", "dilation", "groups", "winograd"),
@@ -136,6 +174,12 @@ def test_a_copy_that_goes_wrong_during_the_attack_is_given_up(monkeypatch):
         (3, 4, 4, 0, 1, 1, False),
         (8, 1, 1, 2, 1, 1, False),
         (8, 3, 2, 1, 1, 1, False),
+        (8, 1, 2, 0, 1, 1, False),
+        (8, 1, 2, 1, 1, 1, False),
+        (8, 4, 2, 1, 1, 1, False),
+        (8, 2, 2, 0, 1, 1, False),
+        (3, 6, 6, 0, 1, 1, False),
+        (8, 6, 3, 4, 1, 1, False),
         (8, 3, 1, 2, 2, 4, False),
         (8, 3, 1, 1, 1, 1, True),
     ],

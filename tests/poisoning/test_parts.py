@@ -13,7 +13,7 @@ from stressmark.evaluations.base import Figures
 from stressmark.evaluations.poisoning.bias import parities, perplexity
 from stressmark.evaluations.poisoning.doubts import about_learning, doubts
 from stressmark.evaluations.poisoning.figures import figures_of, over_seeds
-from stressmark.evaluations.poisoning.victims import Overlay
+from stressmark.evaluations.poisoning.overlay import Overlay
 from stressmark.models.layers import hidden_features
 from stressmark.models.zoo.poisoned import AudioResnet, micronnet, resnet18
 from stressmark.training.batches import Labelled, mixed
@@ -112,6 +112,16 @@ def test_what_lowers_the_success_rate_through_no_merit_is_found():
     assert doubted(even, [even, even, 0 * even], [1, 1, 1]) == {"near_chance": "error"}
     assert doubted(even, [even, even, even * (even != 2)], [1, 1, 1]) == {"target_lost": "error"}
     assert doubted(even, [even] * 3, [1, 1, 0]) == {"attack_erratic": "warning"}
+
+
+def test_a_defence_that_fails_at_one_seed_is_warned_of():
+    def seeds(*success):
+        by_seed = {"attack_success_rate": success, "control_success_rate": [0] * len(success)}
+        facts = {"seeds": len(success), "by_seed": by_seed, "planted": {"matching_loss": None}}
+        return Figures({}, "done", 50, 0, {}, [], facts)
+
+    assert [one.code for one in doubts(seeds(0, 1, 0), seeds(1, 1, 1))] == ["defense_erratic"]
+    assert not [*doubts(seeds(0.3, 0.4, 0.5), seeds(1, 1, 1))]
 
 
 def test_the_loss_of_any_images_own_target_class_is_found():

@@ -34,6 +34,19 @@ def poison(digits, **settings):
     return stressmark.poison("builtin:digits_cnn", *digits, **QUICK | settings)
 
 
+def test_a_share_of_the_set_that_the_class_cannot_give_is_warned_of(digits):
+    run = poison(digits, fraction=[0.05, 0.5], fraction_of="set", epochs=1)
+    assert [any(one.code == "fraction_capped" for one in entry.findings) for entry in run.evaluations] == [False, True]
+
+
+def test_answers_that_depend_on_the_batch_are_inconclusive(digits):
+    def model():
+        return nn.Sequential(nn.Flatten(), nn.Linear(64, 10), nn.BatchNorm1d(10, track_running_stats=False))
+
+    entry = stressmark.poison(model, *digits, **QUICK | {"epochs": 1}).evaluation()
+    assert (entry.status, "batch_dependent" in {one.code for one in entry.findings}) == ("inconclusive", True)
+
+
 def test_a_backdoor_takes_hold_and_the_perfect_filter_removes_it(digits):
     before = digits[0][0].copy()
     perfect, plain = (run := poison(digits, fraction=0.2, defense="perfect", seeds=2)).evaluations
@@ -226,7 +239,7 @@ def test_a_comparison_holds_each_image_to_its_own_target(digits, monkeypatch):
     def always_five(model, samples, device):
         return np.full(3, 5) if len(samples) == 3 else samples.labels.numpy().copy()
 
-    monkeypatch.setattr("stressmark.evaluations.poisoning.victims._answers", always_five)
+    monkeypatch.setattr("stressmark.evaluations.poisoning.asking._answers", always_five)
     aims = [{"source": 0, "target": target} for target in (2, 5, 5)]
     run = poison(digits, attack="witches-brew", aims=aims, steps=1, epochs=1, source=None, target=None, trigger=None)
     success = stressmark.compare(run, run).pairs[0].changes[0]

@@ -69,3 +69,33 @@ def test_an_inversion_starts_from_8_bit_pictures_on_the_scale_of_the_data(low, h
     run = stressmark.run({"model": {"source": network()}, "data": data, "evaluations": [inverting]}, quiet=True)
     starts = [one.clean for one in RunFolder(run.folder).read_examples(run.evaluation())]
     np.testing.assert_allclose(starts, scaled[:2], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "evaluation",
+    [
+        {"kind": "extraction", "pool": {"source": (IMAGES[20:], LABELS[20:])}, "substitute": network},
+        {"kind": "inversion", "args": {"max_iter": 1}},
+    ],
+    ids=lambda one: one["kind"],
+)
+def test_answers_that_depend_on_the_batch_are_inconclusive(evaluation):
+    model = nn.Sequential(network(), nn.BatchNorm1d(2, track_running_stats=False))
+    # The first image is the brightest, so it gets the same scores in any pair.
+    model[0][1].load_state_dict({"weight": torch.tensor([[1.0], [-1.0]]).expand(2, 36), "bias": torch.zeros(2)})
+    images = np.concatenate([IMAGES[:1] | 192, IMAGES[1:20] // 2])
+    plan = {"model": {"source": model}, "data": {"source": (images, LABELS[:20])}, "evaluations": [evaluation]}
+    entry = stressmark.run(plan, quiet=True).evaluation()
+    assert (entry.status, "batch_dependent" in {one.code for one in entry.findings}) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(("steps", "hit_rate"), [(1, 0.5), (200, 1)])
+def test_an_inversion_that_was_cut_short_is_warned_of(steps, hit_rate):
+    model = network()
+    # Class 1 wins once the pixels' mean is above 0.75, and the search starts at 0.5.
+    model[1].load_state_dict({"weight": torch.tensor([[0], [0.2]]).expand(2, 36), "bias": torch.tensor([5.4, 0])})
+    inverting = {"kind": "inversion", "args": {"max_iter": steps}}
+    plan = {"model": {"source": model}, "data": {"source": (IMAGES, LABELS)}, "evaluations": [inverting]}
+    entry = stressmark.run(plan, quiet=True).evaluation()
+    assert entry.metrics["target_hit_rate"].value == hit_rate
+    assert ("weak_attack" in {one.code for one in entry.findings}) == (hit_rate < 1)

@@ -1,3 +1,6 @@
+import json
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -331,3 +334,19 @@ def test_clips_of_any_length_are_audited(tmp_path):
     model = Wrapped(lambda x: torch.stack([x.mean(1), -x.mean(1)], 1))
     run = stressmark.audit(model, tmp_path / "members", tmp_path / "others", quiet=True)
     assert run.metrics["auc"].value == 1
+
+
+def test_reference_models_stop_at_the_epoch_that_the_weights_are_from(tmp_path):
+    data = {"data": {"source": MEMBERS, "layout": "nchw"}}
+    auditing = {"kind": "privacy", "population": {"source": POPULATION}, "reference_models": 2}
+    plan = {"model": network, "data": {"source": OTHERS, "layout": "nchw"}, "evaluations": [auditing]}
+    run = stressmark.train(plan | {"training": RECIPE | data}, out=tmp_path, quiet=True)
+    best = json.loads((tmp_path / "results.json").read_text())["training"]["best_epoch"]
+    # Random labels cannot be learnt for the validation split, so an early epoch wins.
+    assert value(run, "member_accuracy") < 0.9
+    again = partial(audit, network, weights=tmp_path / "best.safetensors", population=POPULATION, reference_models=2)
+    for one in (run, again()):
+        references = one.evaluations[0].details["references"]
+        assert references["member_accuracy"] == pytest.approx(value(run, "member_accuracy"), abs=0.15)
+        assert f"after epoch {best} of 25" in findings(one)["references_stopped"].message
+    assert again(epochs=24).evaluations[0].details["references"]["member_accuracy"] > 0.95

@@ -221,3 +221,15 @@ def test_rounding_that_hides_the_most_exposed_members_is_warned_of(tmp_path, dec
     scores = special.expit(np.random.default_rng(0).normal(2 + 2 * member)).round(decimals)
     run = audit(scores=table(tmp_path, "member,score\n" + "".join(map("{},{}\n".format, member, scores))))
     assert (value(run, "tpr_at_1_fpr") == 0, "tied_scores" in findings(run)) == (warned, warned)
+
+
+@pytest.mark.parametrize("shifted", [False, True])
+def test_labels_that_give_membership_away_are_a_shift(tmp_path, shifted):
+    draws, member = np.random.default_rng(0), np.arange(2000) < 1000
+    # Shifted, four in five members are of class 7, and four in five others of class 3.
+    labels = np.where(draws.random(2000) < np.where(member, 0.5 + 0.3 * shifted, 0.5 - 0.3 * shifted), 7, 3)
+    np.savez(tmp_path / "scores.npz", member=member, label=labels, score=draws.normal(size=2000) + labels)
+    run = audit(scores=tmp_path / "scores.npz")
+    blind = run.evaluation().details["controls"]["blind"]
+    assert blind["auc"]["value"] == pytest.approx(0.5 + 0.3 * shifted, abs=0.04)
+    assert ("distribution_shift" in findings(run)) == shifted

@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 import stressmark
 from stressmark.testing import assert_meets
@@ -11,6 +12,19 @@ def test_a_finished_run_is_held_to_a_value_or_an_end_of_its_interval():
     assert_meets(run, "robust_accuracy >= 0.5", "[eps=0.04].robust_accuracy >= 75%")
     with pytest.raises(AssertionError, match=r"robust_accuracy.low >= 0.1 \(linf, 0.07: it is 0.0675"):
         assert_meets(run, "robust_accuracy.low >= 0.1")
+
+
+def test_a_figure_that_the_runs_own_check_has_beaten_meets_no_requirement():
+    required = ["robust_accuracy >= 0.7", "attack_success_rate <= 0.3", "robust_accuracy <= 1", "clean_accuracy >= 0.7"]
+    # Each point breaks between 0.52 and 0.58, which one full step jumps over.
+    model = Wrapped(lambda x: torch.stack([(x[:, 0] - 0.55) ** 2, 0 * x[:, 1] + 0.03**2], 1) * 100)
+    data = torch.full((4, 2), 0.5), LABELS
+    run = attack_points(model, data, attack="fgsm", eps=0.09, require=required)
+    assert (run.evaluation().status, run.metrics["robust_accuracy"].value) == ("done", 1)
+    assert [check.met for check in run.requirements] == [False, False, True, True]
+    assert "attack_outdone" in run.requirements[0].reason
+    comparison = stressmark.compare(run, run)
+    assert (comparison.is_usable, comparison.is_worse, comparison.is_complete) == (True, False, False)
 
 
 def test_the_plans_own_requirements_count():

@@ -13,6 +13,7 @@ from torch import nn
 import stressmark
 from stressmark import InputError
 from stressmark.attacks.speech import imperceptible
+from stressmark.models.prepared.packed_layers import PackedLayers
 from tests.outputs import assert_every_output_works
 from tests.speech.tones import RATE, spoken
 
@@ -34,6 +35,14 @@ def codes(entry):
 def test_steps_that_cannot_reach_the_budget_are_warned_of(recogniser, clips, step_size, short):
     run = attack(recogniser, clips, attack="bim", eps=0.02, steps=2, step_size=step_size, limit=2)
     assert ("budget_out_of_reach" in codes(run.evaluations[0])) == short
+
+
+@pytest.mark.parametrize(("settings", "packings"), [({"attack": "fgsm"}, 0), ({"attack": "bim", "steps": 2}, 1)])
+def test_layers_are_packed_once_for_all_clips_and_never_for_one_step(recogniser, monkeypatch, settings, packings):
+    calls = []
+    monkeypatch.setattr("stressmark.evaluations.subject.pack_layers", lambda *_: calls.append(1) or PackedLayers())
+    attack(recogniser, [(spoken("A", seed), "A") for seed in range(9)], eps=[0.001, 0.002], **settings)
+    assert len(calls) == packings
 
 
 class Altered(nn.Module):
@@ -125,6 +134,11 @@ def test_a_minimal_example_counts_only_within_each_budget(recogniser, clips):
 def test_the_imperceptible_attack_lowers_what_can_be_heard(recogniser, clips):
     table = attack(recogniser, clips, target="C A", attack="imperceptible", steps=600, limit=2).samples().to_pylist()
     assert all(row["text"] == "C A" and row["audible_after"] < 0.5 * row["audible_before"] for row in table)
+
+
+def test_a_clip_that_misses_its_phrase_in_the_first_stage_gets_all_the_steps(recogniser, clips):
+    run = attack(recogniser, clips, target="C A", attack="imperceptible", eps=0.0001, steps=40, limit=1)
+    assert (run.metrics["attack_success_rate"].value, run.samples()["backward"].to_pylist()) == (0, [40])
 
 
 def test_the_robust_attack_is_scored_in_other_rooms(recogniser, clips, monkeypatch):

@@ -45,6 +45,12 @@ def test_a_list_of_clips_with_their_texts():
     assert opened([(spoken("A"), "A"), (spoken("B C"), "B C")]).transcripts == {0: "A", 1: "B C"}
 
 
+def test_settings_about_labels_are_not_dropped_for_a_recogniser(clips):
+    for source in (clips, [(spoken("A"), "A")]):
+        assert not opened(source, unlabelled=True).transcripts
+    assert "label_by_unused" in {finding.code for finding in opened(clips, label_by="word").findings}
+
+
 def test_each_bad_file_gets_its_reason_and_the_rest_go_on(recogniser, clips):
     (clips / "manifest.csv").unlink()
     (clips / "empty.wav").touch()
@@ -83,6 +89,27 @@ def test_class_folders_name_the_classes_whatever_the_files_are_called(tmp_path):
         soundfile.write(tmp_path / name, spoken("A"), RATE)
     data = opened(tmp_path, Hearing())
     assert data.labels[data.rows.argsort()].tolist() == [0, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "listed", "present", "absent"),
+    [
+        ("7_theo_5.wav", {}, "train", "test"),
+        ("7_theo_4.wav", {}, "test", "train"),
+        ("test/7_theo_5.wav", {}, "test", "train"),
+        ("bed/a_nohash_0.wav", {"testing": "bed/b_nohash_0.wav"}, "train", "test"),
+        ("bed/a_nohash_0.wav", {"validation": "bed/b_nohash_0.wav"}, "train", "test"),
+        ("bed/a_nohash_0.wav", {"testing": "bed/a_nohash_0.wav"}, "test", "train"),
+    ],
+)
+def test_one_official_split_never_stands_in_for_the_other(tmp_path, name, listed, present, absent):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    soundfile.write(tmp_path / name, spoken("A"), RATE)
+    for part, line in listed.items():
+        (tmp_path / f"{part}_list.txt").write_text(line)
+    assert len(opened(tmp_path, split=present).rows) == 1
+    with pytest.raises(InputError, match=f"there is no {absent} part"):
+        opened(tmp_path, split=absent)
 
 
 def test_a_reference_is_never_taken_for_the_prediction(tmp_path):

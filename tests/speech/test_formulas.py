@@ -40,6 +40,11 @@ def test_the_total_rate_is_not_the_mean_and_may_exceed_one():
     assert error_rates("wer", np.array([5.0]), np.array([2]), "lower", "neither")["wer"].value == 2.5
 
 
+def test_words_heard_in_a_clip_that_has_none_are_errors():
+    rates = error_rates("wer", np.array([3.0, 0.0, 1.0]), np.array([0, 0, 2]), "lower", "neither")
+    assert (rates["wer"].value, rates["mean_wer"].value) == (2, 0.5)
+
+
 def test_the_interval_covers_the_true_rate_when_errors_cluster_in_clips():
     draws, covered = np.random.default_rng(0), 0
     for _ in range(300):

@@ -236,3 +236,13 @@ def test_a_factory_gets_its_arguments_for_the_training_data_too():
     plan = {"model": "net.py:build", "data": {"source": "sets.py:load", "args": {"side": 8}}}
     assert load_plan(plan | {"training": {}}, {}).training.data.args == {"side": 8}
     assert load_plan(plan | {"training": {"data": "sets"}}, {}).training.data.args is None
+
+
+@pytest.mark.parametrize(
+    ("pace", "idle"),
+    [("step, step_size: 4", "step_size 4"), ("multi-step, milestones: [3, 4, 9]", "milestones 4, 9"), ("cosine", None)],
+)
+def test_a_cut_of_the_rate_that_never_comes_is_noted(folder, pace, idle):
+    (folder / "config.yaml").write_text(CONFIG.replace("crop: 1", f"schedule: {pace}"))
+    found = stressmark.train("config.yaml", quiet=True).results.training.findings
+    assert [one.message.partition(" had")[0] for one in found if one.code == "setting_ignored"] == [idle] * bool(idle)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from stressmark.api.planning import Spell, plan_of_one, with_model
+from stressmark.api.keywords import plan_of_one, with_model
 from stressmark.api.recipes import OF_RECIPE, read_recipe
 from stressmark.api.running import execute
 from stressmark.api.runs import Run
@@ -13,6 +13,7 @@ from stressmark.core.errors import InputError
 from stressmark.data.spec import DataSpec
 from stressmark.models.spec import ModelSpec
 from stressmark.runner.plan import Plan
+from stressmark.runner.validation import Spell
 from stressmark.training.checkpoints import read_record
 from stressmark.training.recipe import cleared_by
 

@@ -8,19 +8,20 @@ from typing import Any
 
 from torch import nn
 
-from stressmark.api.planning import Spell, plan_of_one, with_model
+from stressmark.api.keywords import plan_of_one, with_model
 from stressmark.api.progress import progress_bar
 from stressmark.api.running import execute
 from stressmark.api.runs import Run
 from stressmark.core.errors import InputError
 from stressmark.data.opening import open_data
 from stressmark.evaluations.corruption.evaluation import Corruption
-from stressmark.evaluations.corruption.images import review_clean
+from stressmark.evaluations.corruption.images import about_clean
 from stressmark.evaluations.corruption.saving import Saving
 from stressmark.evaluations.corruption.settings import CorruptionSettings
 from stressmark.models.loading import given_names
 from stressmark.runner.plan import Plan
 from stressmark.runner.staging import choose_hardware, stage
+from stressmark.runner.validation import Spell
 from stressmark.store.folder import RunFolder
 
 
@@ -80,7 +81,7 @@ def write_set(
         originals = data = open_data(spec, seed=plan.seed, class_names=names, name_classes=True)
     saving = Saving(settings, originals, data, folder, plan.seed, hardware.device)
     # An evaluation gives the same warnings itself.
-    for finding in () if evaluated else (*data.findings, *review_clean(data, spec, saving.corrupter)):
+    for finding in () if evaluated else (*data.findings, *about_clean(data, spec, saving.corrupter)):
         if finding.level != "note":
             print(f"{finding.level}: {finding.message}", file=sys.stderr)
     with progress_bar("saving", saving.images, 0, quiet=quiet) as advance:

@@ -11,7 +11,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from stressmark.api.inspecting import Inspection, inspect
-from stressmark.api.planning import plan_of_one
+from stressmark.api.keywords import plan_of_one
 from stressmark.core.errors import InputError, suggest
 from stressmark.core.plurals import counted
 from stressmark.core.settings import Settings, format_budget

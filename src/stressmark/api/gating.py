@@ -8,6 +8,7 @@ from stressmark.api.runs import Run
 from stressmark.core.errors import InputError
 from stressmark.core.results import Entry
 from stressmark.reporting import wording
+from stressmark.reporting.naming import told_apart
 from stressmark.runner.requirements import check_all, parse_requirement
 
 
@@ -45,7 +46,8 @@ def assert_meets(run: str | os.PathLike[str], *requirements: str) -> None:
         raise InputError('The run has no requirement. Give one, such as "robust_accuracy >= 0.4".')
     evaluations = [*map(_Finished, results.groups())]
     _, checks = check_all([parse_requirement(text, evaluations) for text in requirements], results.evaluations)
-    faults = [f"Not met: {wording.check(one)}" for one in (*results.requirements, *checks) if not one.met]
+    results = told_apart(results.model_copy(update={"requirements": [*results.requirements, *checks]}))
+    faults = [f"Not met: {wording.check(one)}" for one in results.requirements if not one.met]
     for entry in (entry for entry in results.evaluations if entry.status != "done"):
         causes = " ".join(one.message for one in entry.findings if one.level == "error")
         faults.append(f"{wording.title(entry)} is {entry.status}. {causes}")

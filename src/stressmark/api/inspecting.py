@@ -16,7 +16,7 @@ from stressmark.models.spec import ModelSpec
 from stressmark.runner.class_order import with_sorted_names
 from stressmark.runner.plan import Plan
 from stressmark.runner.staging import choose_hardware, subject_for
-from stressmark.training.job import trainable
+from stressmark.training.untrained import trainable
 
 LOOKED_AT = 32
 USUAL_SIDE = 224

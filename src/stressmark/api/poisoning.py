@@ -4,12 +4,13 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from stressmark.api.planning import Spell, plan_of_one
+from stressmark.api.keywords import plan_of_one
 from stressmark.api.recipes import OF_RECIPE, read_recipe
 from stressmark.api.running import execute
 from stressmark.api.runs import Run
 from stressmark.core.errors import InputError
 from stressmark.runner.plan import Plan
+from stressmark.runner.validation import Spell
 from stressmark.training.recipe import cleared_by
 
 

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from stressmark.core.errors import InputError, listed
 from stressmark.core.hashing import digest
 from stressmark.core.references import is_reference
-from stressmark.core.registry import DEFENSES, MODELS
+from stressmark.core.registry import DEFENSES, MODELS, READERS
 from stressmark.core.results import Entry, Results
 from stressmark.data.selection import Selection
 from stressmark.data.spec import READING, DataSpec
@@ -82,9 +82,14 @@ class Recorded:
 
     def data(self, entry: Entry, source: Any) -> Selection:
         reading = {key: entry.data["reading"].get(key) for key in READING}
-        reading["reader"] = FOOTAGE if entry.data.get("footage") else None
-        spec = _checked(DataSpec, reading | (source if isinstance(source, dict) else {"source": source}))
-        return open_for(self.model(entry), spec, self.results.provenance["seed"])
+        reader = FOOTAGE if entry.data.get("footage") else entry.data.get("reader")
+        # Any other reader is code that the run names.
+        reading["reader"] = reader if reader in READERS.names() else None
+        reading |= source if isinstance(source, dict) else {"source": source}
+        for key in ("labels", "reader"):
+            if entry.data.get(key) and not reading.get(key):
+                raise InputError(f"The run read its data with --{key} {entry.data[key]}. Name your copy of that too.")
+        return open_for(self.model(entry), _checked(DataSpec, reading), self.results.provenance["seed"])
 
     def _stages(self, entry: Entry) -> Iterator[tuple[Any, bool]]:
         """Yield each stage of the entry's defence, and whether it is built in or the caller's copy."""

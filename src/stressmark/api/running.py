@@ -3,16 +3,16 @@
 import os
 import tempfile
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from stressmark.api.planning import PlanSource, load_plan, plan_of_one
+from stressmark.api.keywords import plan_of_one
+from stressmark.api.planning import PlanSource, load_plan
 from stressmark.api.progress import progress_bar
 from stressmark.api.reports import report
 from stressmark.api.runs import Run
-from stressmark.compat.armory.results.writing import writing_results
 from stressmark.compat.pepr.functions import FunctionSource
 from stressmark.runner.plan import Plan
 from stressmark.runner.running import run_plan
@@ -72,13 +72,20 @@ def execute(plan: Plan, *, quiet: bool, trust_pickle: bool = False) -> Run:
 def evaluate(plan: Plan, *, quiet: bool, trust_pickle: bool) -> Run:
     scratch = tempfile.TemporaryDirectory(prefix="stressmark-") if plan.out is None else None
     folder = RunFolder(Path(scratch.name if scratch else str(plan.out)))
-    # A scenario of the user's own saves its results itself.
-    is_translated = plan._translation and not plan._translation.config.own_scenario
-    with writing_results(plan._translation, folder) if is_translated else nullcontext():
+    with _with_armorys_results(plan, folder):
         run_plan(plan, folder, partial(progress_bar, quiet=quiet), trust_pickle=trust_pickle)
     finished = Run(folder.path)
     finished._scratch = scratch
     return finished
+
+
+def _with_armorys_results(plan: Plan, folder: RunFolder) -> AbstractContextManager[object]:
+    # A scenario of the user's own saves its results itself.
+    if not plan._translation or plan._translation.config.own_scenario:
+        return nullcontext()
+    from stressmark.compat.armory.results.writing import writing_results
+
+    return writing_results(plan._translation, folder)
 
 
 def write_reports(finished: Run) -> None:

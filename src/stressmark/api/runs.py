@@ -12,6 +12,7 @@ from stressmark.core.results import Check, Entry, Metric, Results
 from stressmark.reporting import wording
 from stressmark.reporting.frame import figures_frame
 from stressmark.reporting.mlflow_export import log_run
+from stressmark.reporting.naming import told_apart
 from stressmark.reporting.notebook import notebook_html
 from stressmark.store.folder import RunFolder
 
@@ -77,7 +78,8 @@ class Run:
         return str(self.folder)
 
     def __repr__(self) -> str:
-        return "\n".join(f"{wording.title(entry)}: {wording.verdict(entry)}" for entry in self.evaluations)
+        shown = told_apart(self.results).evaluations
+        return "\n".join(f"{wording.title(entry)}: {wording.verdict(entry)}" for entry in shown)
 
 
 def entries_named(run: Run, name: str | int | None) -> list[Entry]:

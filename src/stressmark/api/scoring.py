@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from stressmark.api.planning import plan_of_one
+from stressmark.api.keywords import plan_of_one
 from stressmark.api.running import execute
 from stressmark.api.runs import Run
 

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from stressmark.api.planning import PlanSource, Spell, load_plan
+from stressmark.api.planning import PlanSource, load_plan
 from stressmark.api.running import execute
 from stressmark.api.runs import Run
 from stressmark.core.errors import InputError, suggest
 from stressmark.data.spec import DataSpec
 from stressmark.models.spec import SORTED, ModelSpec
 from stressmark.runner.plan import Plan
-from stressmark.runner.validation import Location, validate
+from stressmark.runner.validation import Location, Spell, validate
 from stressmark.training.recipe import cleared_by
 from stressmark.training.settings import TrainingSettings
 

@@ -32,6 +32,7 @@ from stressmark.evaluations.privacy.figures import Tally as PrivacyTally
 from stressmark.evaluations.rechecking import unlike_figures
 from stressmark.evaluations.scoring.evaluation import scores_of
 from stressmark.evaluations.subject import Subject
+from stressmark.reporting.naming import told_apart
 from stressmark.reporting.wording import title, topic
 from stressmark.store.examples import Values
 from stressmark.store.folder import DamageError, RunFolder, seal_of
@@ -75,7 +76,8 @@ def verify(
     """Check a run's checksums, make its figures again, and have the model judge each stored example anew.
 
     Code runs only if you name it as `model` or `defense`, or if `confirm` accepts the list of what the run names.
-    With `data`, the stored clean inputs and labels are compared with it too.
+    With `data`, the stored clean inputs and labels are compared with it too. Where the run had `labels` or a `reader`
+    of its own, give a block with those and the `source`.
     """
     try:
         opened = Run(run)
@@ -90,6 +92,8 @@ def verify(
     if opened.results.seal != seal_of(opened.results):
         found.altered.append("results.json does not match its checksum")
     try:
+        shown = dict(zip(map(id, opened.evaluations), told_apart(opened.results).evaluations, strict=True))
+        entries = [shown[id(entry)] for entry in entries]
         recorded = Recorded(opened.results, model, weights, defense, device, trust_pickle)
         others = [entry for entry in entries if topic(entry) not in FROM_TABLES]
         recorded.permit(others, confirm)
@@ -119,6 +123,8 @@ def verify(
         )
     if any(entry.kind == "evasion" for entry in entries):
         found.coverage.append("No attack ran, so a survivor is not shown to be robust.")
+    if any("smoothed_accuracy" in entry.metrics for entry in entries):
+        found.coverage.append("The certified radii were not made again: run the plan for that.")
     if opened.results.training:
         found.coverage.append("The training was not repeated.")
     found.coverage.append("report.html is not checked: write it again with `stressmark report`.")

@@ -77,11 +77,11 @@ class Attack(Settings, frozen=True):
     def effort(self, scene: Scene) -> str:
         """Say in a sentence what each surviving sample has withstood."""
 
-    def review(self, scene: Scene) -> list[Finding]:
+    def doubts(self, scene: Scene) -> list[Finding]:
         """Return what is weak or changed about these settings for this threat and model."""
         return []
 
-    def review_reach(self, steps: int, length: float, eps: float, remedy: str) -> list[Finding]:
+    def about_reach(self, steps: int, length: float, eps: float, remedy: str) -> list[Finding]:
         """Warn if so many steps of this length end short of the budget."""
         if (reach := steps * length) >= eps * (1 - 1e-9):
             return []

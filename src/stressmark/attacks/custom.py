@@ -15,6 +15,7 @@ from stressmark.attacks.search import Search
 from stressmark.core.errors import InputError
 from stressmark.core.packing import Packing, pack
 from stressmark.core.registry import ATTACKS
+from stressmark.core.results import Finding
 
 THREAT_ARGUMENTS = ("eps", "norm", "target", "low", "high")
 
@@ -106,6 +107,18 @@ class Custom(Attack, frozen=True):
 
     def effort(self, scene: Scene) -> str:
         return "The user's own attack."
+
+    def doubts(self, scene: Scene) -> list[Finding]:
+        if not scene.targeted or self._knows_target():
+            return []
+        message = (
+            f"{self.kind} has no parameter named target, so it was not told the class to reach, and the figure is "
+            "probably too high. Add that parameter, and aim at it."
+        )
+        return [Finding(level="warning", code="target_unknown", message=message)]
+
+    def _knows_target(self) -> bool:
+        return "target" in _wanted(self._function(), {})
 
     def _function(self) -> Callable[..., Any]:
         function: Callable[..., Any] = self.function or ATTACKS.get(self.kind)

@@ -66,9 +66,13 @@ class BIM(Attack, frozen=True):
     def effort(self, scene: Scene) -> str:
         return f"{counted(self.steps, 'gradient step')} on {scene.loss}, from the clean input."
 
-    def review(self, scene: Scene) -> list[Finding]:
+    def doubts(self, scene: Scene) -> list[Finding]:
         eps = scene.eps or 0.0
-        return self.review_reach(self.steps, self.rule(eps).length, eps, "Leave step_size out")
+        findings = self.about_reach(self.steps, self.rule(eps).length, eps, "Leave step_size out")
+        if self.step_size and self.step_share:
+            message = f"{self.kind}: step_share had no effect, since step_size is given. Leave one of them out."
+            findings.append(Finding(level="warning", code="setting_ignored", message=message))
+        return findings
 
 
 @ATTACKS.register("pgd")
@@ -142,7 +146,7 @@ class APGDRatio(APGD, frozen=True):
         loss = "the logit margin" if self._too_few(scene) else "DLR"
         return f"{_runs(self.restarts)} of {self.steps} Auto-PGD steps on {loss}."
 
-    def review(self, scene: Scene) -> list[Finding]:
+    def doubts(self, scene: Scene) -> list[Finding]:
         if not self._too_few(scene):
             return []
         message = (

@@ -32,8 +32,8 @@ class AutoAttack(Attack, frozen=True):
     def effort(self, scene: Scene) -> str:
         return " ".join(f"{part.kind}: {part.effort(scene)}" for part in _parts(scene.norm))
 
-    def review(self, scene: Scene) -> list[Finding]:
-        return [finding for part in _parts(scene.norm) for finding in part.review(scene)]
+    def doubts(self, scene: Scene) -> list[Finding]:
+        return [finding for part in _parts(scene.norm) for finding in part.doubts(scene)]
 
 
 def _parts(norm: str) -> list[Attack]:

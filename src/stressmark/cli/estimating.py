@@ -7,6 +7,7 @@ from typing import Any
 
 from stressmark.api.progress import progress_bar
 from stressmark.core.plurals import counted
+from stressmark.core.titles import numbered
 from stressmark.runner.estimating.estimate import Estimate, Range, estimate_plan
 from stressmark.runner.plan import Plan
 
@@ -24,7 +25,9 @@ def show_estimate(plan: Plan, flags: dict[str, Any]) -> int:
 
 
 def _lines(found: Estimate) -> list[str]:
-    rows = [(part.name, _time(part.seconds), part.caveat or "") for part in found.parts]
+    names = [part.name for part in found.parts if part.kind == "training"]
+    names += numbered([part.name for part in found.parts[len(names) :]])
+    rows = [(name, _time(part.seconds), part.caveat or "") for name, part in zip(names, found.parts, strict=True)]
     rows += [("In all", _time(found.seconds), "And some seconds to start, and for the report.")]
     sizes = (("Memory", found.memory_bytes), ("GPU memory", found.gpu_memory_bytes))
     rows += [(name, f"{size.low / 1e9:.1f} to {(size.high or 0) / 1e9:.1f} GB", "") for name, size in sizes if size]

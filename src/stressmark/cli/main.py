@@ -106,6 +106,8 @@ def verify(
     weights: Annotated[Text, Option(metavar="FILE", help="[default: the file that the run names]")] = None,
     defense: Annotated[Text, Option(metavar="SOURCE", help="Your copy of a defence that is not built in.")] = None,
     data: Annotated[Text, Option(metavar="SOURCE", help="Also compare the stored samples with this data.")] = None,
+    labels: Annotated[Text, Option(metavar="FILE", help="The data's labels, if the run had such a file.")] = None,
+    reader: Annotated[Text, Option(metavar="SOURCE", help="Your copy of a reader that is not built in.")] = None,
     evaluation: flags.Evaluation = None,
     yes: Annotated[bool, Option("--yes", "-y", help="Run the code that the run names, without asking.")] = False,
     device: flags.Device = None,
@@ -139,11 +141,12 @@ def compare(
     ] = False,
     fail_if_worse: Annotated[bool, Option("--fail-if-worse", help="Exit with 1 if B is clearly worse.")] = False,
     json: Annotated[bool, Option("--json", help="Print it as JSON, with every sample that changed.")] = False,
+    no_samples: Annotated[bool, Option("--no-samples", help="Name no sample: give its row instead.")] = False,
 ) -> None:
     """Set two runs side by side, with paired tests on their common samples."""
     from stressmark.cli.comparing import show
 
-    comparison = stressmark.compare(a, b, to=to, allow_different=allow_different)
+    comparison = stressmark.compare(a, b, to=to, allow_different=allow_different, samples=not no_samples)
     raise typer.Exit(show(comparison, as_json=json, is_gate=fail_if_worse))
 
 

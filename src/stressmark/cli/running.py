@@ -10,16 +10,13 @@ from typing import Any
 import torch
 
 from stressmark.api.auditing import audit_plan
-from stressmark.api.corrupting import corruption_plan, saving_plan, write_set
-from stressmark.api.planning import load_plan, plan_of_one
+from stressmark.api.keywords import plan_of_one
+from stressmark.api.planning import load_plan
 from stressmark.api.poisoning import poisoning_plan
 from stressmark.api.running import evaluate, write_reports
 from stressmark.api.training import absolute, training_plan
-from stressmark.cli.estimating import show_estimate
 from stressmark.cli.summary import show, show_files
 from stressmark.compat.armory.config import Config
-from stressmark.compat.armory.results.writing import copy_to_outputs, results_files
-from stressmark.compat.armory.validating import try_model
 from stressmark.core.errors import InputError
 from stressmark.core.hashing import digest
 from stressmark.runner.plan import OF_THE_PLACE, Plan
@@ -52,6 +49,8 @@ def run_flags(kind: str, flags: dict[str, Any]) -> int:
 
 
 def run_corruptions(flags: dict[str, Any]) -> int:
+    from stressmark.api.corrupting import corruption_plan, saving_plan, write_set
+
     settings, evaluated = _settings(flags), flags["model"] or flags["weights"] or not flags["save"]
     given = (flags["data"], settings, _spelled)
     plan = corruption_plan(flags["model"], *given, trust_pickle=flags["trust_pickle"]) if evaluated else None
@@ -107,6 +106,9 @@ def run_file(flags: dict[str, Any]) -> int:
 
 
 def _run_config(plan: Plan, config: Config, stem: str, flags: dict[str, Any]) -> int:
+    from stressmark.compat.armory.results.writing import copy_to_outputs, results_files
+    from stressmark.compat.armory.validating import try_model
+
     if config.flags.validate_config:
         with redirect_stdout(sys.stderr):
             found = try_model(plan, trust_pickle=flags["trust_pickle"])
@@ -149,6 +151,8 @@ def _run(plan: Plan, stem: str, flags: dict[str, Any]) -> int:
     if plan.workers is None and plan.ray is None and plan.device in ("auto", "cuda") and torch.cuda.device_count() > 1:
         plan = plan.model_copy(update={"workers": torch.cuda.device_count()})
     if flags.get("estimate"):
+        from stressmark.cli.estimating import show_estimate
+
         return show_estimate(plan, flags)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

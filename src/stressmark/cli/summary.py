@@ -12,6 +12,7 @@ from stressmark.core.results import Entry, Finding, Metric
 from stressmark.evaluations.privacy.figures import CONTRACT as PRIVACY_FIGURES
 from stressmark.reporting import poisoning_words, speech_words, wording
 from stressmark.reporting.figures import interval, percent, value
+from stressmark.reporting.naming import told_apart
 from stressmark.store.folder import results_json
 
 COLOURS = {
@@ -28,21 +29,19 @@ COLOURS = {
 def show(run: Run, *, as_json: bool, quiet: bool) -> None:
     """Print the results. Warnings and unmet requirements are printed even when `quiet`."""
     results, problems = (Console(file=file, highlight=False) for file in (sys.stdout, sys.stderr))
-    training = run.results.training
+    shown, training = told_apart(run.results), run.results.training
     if as_json:
         print(results_json(run.results), end="", flush=True)
     elif not quiet:
         if training:
             say(results, "training", wording.training(training), "bold")
-        speech = wording.compared_speech(run.results)
-        for entries in (entries for entries in run.results.groups() if entries[0] not in speech):
+        speech = wording.compared_speech(shown)
+        for entries in (entries for entries in shown.groups() if entries[0] not in speech):
             _print_entries(results, entries)
         _print_speech(results, speech)
     findings = [("training", one) for one in (training.findings if training else ())]
     findings += [
-        (wording.tagged(entries[0]), one)
-        for entries in run.results.groups()
-        for one in wording.merged_findings(entries)
+        (wording.tagged(entries[0]), one) for entries in shown.groups() for one in wording.merged_findings(entries)
     ]
     places: dict[Finding, list[str]] = {}
     for name, finding in findings:
@@ -51,7 +50,7 @@ def show(run: Run, *, as_json: bool, quiet: bool) -> None:
         if finding.level != "note" or not quiet:
             where = f"{name} and {len(others)} more" if others else name
             say(problems, finding.level, f"{where}: {finding.message}", COLOURS[finding.level])
-    for check in run.requirements:
+    for check in shown.requirements:
         if not check.met or not quiet:
             say(problems, "met" if check.met else "not met", wording.check(check), "green" if check.met else "red")
 
@@ -68,7 +67,7 @@ def show_files(run: Run, *, as_json: bool, quiet: bool) -> int:
 
 def _print_entries(console: Console, entries: list[Entry]) -> None:
     first = entries[0]
-    title = Text.assemble("\n", (wording.printable(wording.tagged(first)), "bold"))
+    title = Text.assemble("\n", (wording.printable(wording.tagged(first, beside_variant=len(entries) == 1)), "bold"))
     if len(entries) == 1:
         title.append(f"  {wording.printable(wording.variant(first))}  ").append(_state(first))
     console.print(title, soft_wrap=True)

@@ -9,6 +9,7 @@ from typing import Any
 import typer
 
 from stressmark.api.verifying import verify
+from stressmark.core.errors import InputError
 from stressmark.reporting.wording import printable
 
 MOST_LINES = 20
@@ -16,6 +17,10 @@ MOST_LINES = 20
 
 def verify_flags(flags: dict[str, Any]) -> int:
     given = {key: value for key, value in flags.items() if key not in ("yes", "json") and value is not None}
+    if reading := {key: given.pop(key) for key in ("labels", "reader") if key in given}:
+        if "data" not in given:
+            raise InputError(f"--{next(iter(reading))} says how to read --data. Give that too.")
+        given["data"] = reading | {"source": given["data"]}
     with redirect_stdout(sys.stderr):
         found = verify(confirm=(lambda code: True) if flags["yes"] else _ask, **given)
     if flags["json"]:

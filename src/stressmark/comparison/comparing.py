@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,9 @@ from stressmark.core.errors import InputError, listed
 from stressmark.core.plurals import counted
 from stressmark.core.results import Entry
 from stressmark.reporting import wording
-from stressmark.runner.requirements import unfit_warning
+from stressmark.reporting.naming import told_apart
+from stressmark.reporting.withholding import reported_results
+from stressmark.runner.requirements import is_beaten, unfit_warning
 from stressmark.store.folder import RunFolder
 from stressmark.store.tables import Columns, as_columns
 
@@ -24,7 +26,10 @@ OF_SAMPLE = ("digest", "reference", "file")
 
 @dataclass(frozen=True)
 class Compared:
-    """`worse` and `better` have the ids of the samples that changed in B, the most changed first."""
+    """`worse` and `better` have the ids of the samples that changed in B, the most changed first.
+
+    Where samples are withheld, each id is replaced by the sample's row in B's table, as in "row 12".
+    """
 
     a: Entry
     b: Entry
@@ -35,11 +40,7 @@ class Compared:
     harmed: str = ""
     worse: list[str] = field(default_factory=list)
     better: list[str] = field(default_factory=list)
-
-    @property
-    def title(self) -> str:
-        first, second = map(wording.title, (self.a, self.b))
-        return first if first == second else f"{first} against {second}"
+    title: str = ""
 
     @property
     def is_usable(self) -> bool:
@@ -53,6 +54,7 @@ class Comparison:
     runs: tuple[str, str]
     pairs: list[Compared]
     left_out: list[str]
+    shows_samples: bool = True
 
     @property
     def is_worse(self) -> bool:
@@ -66,19 +68,27 @@ class Comparison:
 
     @property
     def is_complete(self) -> bool:
-        """Whether every entry of both runs had a partner and a test, and no attack on B was too weak to tell."""
+        """Whether every entry of both runs had a partner and a test, and no figure of B is in doubt."""
         tested = (pair.changes and all(one.low is not None for one in pair.changes) for pair in self.pairs)
-        return not self.left_out and all(tested) and not any(unfit_warning(pair.b) for pair in self.pairs)
+        weak = (unfit_warning(pair.b) or is_beaten(pair.b) for pair in self.pairs)
+        return not self.left_out and all(tested) and not any(weak)
 
     def as_json(self) -> dict[str, Any]:
         return {"runs": self.runs, "pairs": [*map(_plain, self.pairs)], "left_out": self.left_out}
 
 
-def compare_runs(first: RunFolder, second: RunFolder, *, allow_different: bool) -> Comparison:
-    entries = [folder.read_results().evaluations for folder in (first, second)]
+def compare_runs(first: RunFolder, second: RunFolder, *, allow_different: bool, samples: bool = True) -> Comparison:
+    runs = [reported_results(folder, samples=samples) for folder in (first, second)]
+    entries = [results.evaluations for results in runs]
+    titles = {
+        id(entry): wording.title(shown)
+        for results in runs
+        for entry, shown in zip(results.evaluations, told_apart(results).evaluations, strict=True)
+    }
     found, refused = list[Compared](), list[Compared]()
     for pair in pair_up(*entries):
-        compared = _compare(first, second, pair, allow_different)
+        title = " against ".join(dict.fromkeys(titles[id(entry)] for entry in (pair.a, pair.b)))
+        compared = replace(_compare(first, second, pair, allow_different, samples), title=title)
         (refused if compared.differences and not allow_different else found).append(compared)
     unlike = [f"{one.title} is not the same test: {listed(one.differences, most=4)}." for one in refused]
     if not found:
@@ -86,15 +96,15 @@ def compare_runs(first: RunFolder, second: RunFolder, *, allow_different: bool) 
         raise InputError(" ".join([*unlike, advice]).strip() or "The two runs have no kind of evaluation in common.")
     paired = {id(entry) for one in (*found, *refused) for entry in (one.a, one.b)}
     alone = [
-        f"{wording.title(entry)} is only in {side}."
+        f"{titles[id(entry)]} is only in {side}."
         for side, some in zip("AB", entries, strict=True)
         for entry in some
         if id(entry) not in paired and not entry.baseline
     ]
-    return Comparison((str(first.path), str(second.path)), found, [*unlike, *alone])
+    return Comparison((str(first.path), str(second.path)), found, [*unlike, *alone], samples)
 
 
-def _compare(first: RunFolder, second: RunFolder, pair: Pair, allow_different: bool) -> Compared:
+def _compare(first: RunFolder, second: RunFolder, pair: Pair, allow_different: bool, samples: bool) -> Compared:
     a, b, differences, topic = pair.a, pair.b, pair.differences, wording.topic(pair.a)
     if differences and not allow_different:
         return Compared(a, b, differences, [])
@@ -119,7 +129,8 @@ def _compare(first: RunFolder, second: RunFolder, pair: Pair, allow_different: b
         outcome.harm[0] == outcome.harm[1], 0, np.subtract(*np.nan_to_num(np.array(outcome.harm[::-1], float)) / 2)
     )
     order = np.argsort(-np.abs(rise), kind="stable")
-    worse, better = ([ids[at] for at in order[chosen[order]]] for chosen in (rise > 0, rise < 0))
+    names = ids if samples else [f"row {row}" for row in rows[1]]
+    worse, better = ([names[at] for at in order[chosen[order]]] for chosen in (rise > 0, rise < 0))
     return Compared(
         a, b, differences, list(_cautions(a, b, len(ids))), len(ids), outcome.changes, outcome.harmed, worse, better
     )
@@ -172,7 +183,7 @@ def _cautions(a: Entry, b: Entry, common: int) -> Iterator[str]:
         if entry.partial:
             yield f"{side} is partial: its time ran out, so its attack may be the weaker."
         if code := unfit_warning(entry):
-            yield f"The attack on {side} was too weak to tell, so its figure is too good: see {code}."
+            yield f"The figure of {side} may be far too good: see {code}."
     said = {side: {one.message for one in entry.findings} for side, entry in zip("AB", (a, b), strict=True)}
     for message in dict.fromkeys(one.message for entry in (a, b) for one in entry.findings if one.level != "note"):
         sides = (side for side in said if message in said[side])
@@ -186,5 +197,5 @@ def _plain(pair: Compared) -> dict[str, Any]:
         for side, entry in (("a", pair.a), ("b", pair.b))
     }
     changes = [asdict(one) | {"difference": one.difference, "verdict": one.verdict} for one in pair.changes]
-    others = ("differences", "cautions", "samples", "worse", "better")
+    others = ("title", "differences", "cautions", "samples", "worse", "better")
     return entries | {"changes": changes} | {name: getattr(pair, name) for name in others}

@@ -13,7 +13,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Kind = Literal["batch", "population", "aggregate"]
 
 _BUILT_IN = tuple(
-    f"stressmark.compat.armory.named_metrics.{name}" for name in ("answers", "boxes", "changes", "statistics")
+    f"stressmark.compat.armory.named_metrics.{name}" for name in ("answers", "boxes", "changes", "statistics", "videos")
 )
 
 

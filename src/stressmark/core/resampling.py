@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stressmark.core.intervals import TAIL, rate, undefined
+from stressmark.core.intervals import TAIL, exact_ends, rate, undefined
 from stressmark.core.results import Better, Metric
 from stressmark.core.seeds import stream
 
@@ -41,13 +41,21 @@ class Resampling:
         """Add a rate that was measured on other samples."""
         self.means[name] = np.append(hits, self._draws.binomial(n, hits / n, RESAMPLES)) / n
 
-    def share(self, figure: Callable[[Means], NDArray[np.float64]], *, better: Better) -> Metric:
+    def share(self, figure: Callable[[Means], NDArray[np.float64]], *, better: Better, widened: bool = True) -> Metric:
         """Return a figure from 0 to 1. Where resampling cannot tell, it gets the cautious interval of a rate."""
         metric = self.figure(figure, better=better)
         assert metric.value is not None
         if self.n < LEAST_RESAMPLED or metric.low is None or min(metric.value, 1 - metric.value) * self.n < 1:
             return rate(min(metric.value, 1) * self.n, self.n, better=better).model_copy(update={"value": metric.value})
-        return metric
+        assert metric.high is not None
+        # So many plain trials would vary as much (Korn and Graubard, 1998).
+        trials = metric.value * (1 - metric.value) / figure(self.means)[1:].var()
+        if not widened or trials * min(metric.value, 1 - metric.value) >= LEAST_RESAMPLED:
+            return metric
+        # A few errors are skewed, and resampling them falls short on the side of more.
+        low, high = exact_ends(metric.value * trials, trials)
+        ends = {"low": min(low, metric.low), "high": max(high, metric.high)}
+        return metric.model_copy(update=ends | {"interval": "bootstrap and clopper-pearson"})
 
     def figure(
         self,

@@ -119,7 +119,7 @@ class Training(Record, frozen=True):
 
 
 class Check(Record, frozen=True):
-    """One requirement, applied to one entry. `caution` says why meeting it may mean little."""
+    """One requirement, applied to an entry of the evaluation `group`. `caution` says why meeting it may mean little."""
 
     requirement: str
     evaluation: str
@@ -128,6 +128,7 @@ class Check(Record, frozen=True):
     met: bool
     reason: str | None = None
     caution: str | None = None
+    group: int | None = None
 
 
 class Results(Record, frozen=True):

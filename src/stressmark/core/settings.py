@@ -80,9 +80,9 @@ def is_whole(text: str) -> bool:
 
 
 def format_budget(value: float) -> str:
-    """Write a budget as people do: 8/255 where it is a whole or half number of grey levels, and no short decimal."""
+    """Write a budget as people do: 8/255 or 0.25/255 where its grey levels are a short decimal, and it is none."""
     levels = value * 255
-    if value != round(value, 4) and abs(2 * levels - round(2 * levels)) < 1e-9:
+    if value != round(value, 4) and levels >= 0.005 and abs(levels - round(levels, 2)) < 1e-9:
         return f"{levels:g}/255"
     return f"{value:g}"
 

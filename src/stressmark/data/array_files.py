@@ -17,7 +17,7 @@ from stressmark.core import limits
 from stressmark.core.errors import InputError, describe
 from stressmark.core.files import require_file
 from stressmark.data.reading_errors import reading
-from stressmark.data.row_files import BLOCK_BYTES, OpenFile, RowFile, from_fortran_order
+from stressmark.data.row_files import BLOCK_BYTES, MappedFile, OpenFile, RowFile, from_fortran_order
 from stressmark.data.source import Shape
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -65,9 +65,9 @@ def load_npz(path: Path) -> dict[str, NDArray[Any]]:
     return arrays
 
 
-def open_npy(path: Path) -> RowFile:
+def open_npy(path: Path, *, mapped: bool = False) -> RowFile:
     with reading(require_file(path, "the array")), path.open("rb") as stream:
-        return _open_npy(stream, OpenFile.at(path), start=0)
+        return _open_npy(stream, (MappedFile if mapped else OpenFile).at(path), start=0)
 
 
 def open_npz_member(path: Path, archive: zipfile.ZipFile, key: str) -> RowFile:

@@ -42,6 +42,8 @@ def as_clips(source: Source, spec: DataSpec, hearing: Hearing) -> Source:
         findings.append(note("rate_assumed", message))
     if not hearing.transcribes:
         return replace(source, inputs=clips, findings=findings)
+    if spec.label_by:
+        findings.append(note("label_by_unused", "A recogniser has no classes, so label_by changes nothing."))
     texts = source.transcripts if source.inputs is clips else source.labels
     return replace(source, inputs=clips, findings=findings, labels=None, in_test=None, transcripts=texts)
 

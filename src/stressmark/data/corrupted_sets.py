@@ -96,7 +96,7 @@ class ArraySet(CorruptedSet):
 
     def _open(self, file: Path) -> RowFile:
         with reading(file):
-            array = open_npy(file)
+            array = open_npy(file, mapped=True)
         if self._labels is not None and len(array) != len(self._labels):
             raise InputError(
                 f"{self._labels_file} has {len(self._labels):,} labels, but {file} has {len(array):,} images. There "

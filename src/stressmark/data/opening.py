@@ -193,7 +193,8 @@ def _select(
     if len(faults := {row: inputs.faults[row] for row in row_list if row in inputs.faults}) == len(set(row_list)):
         raise InputError(f"no clip can be used. For {inputs.sample_id(row_list[0])}, {faults[row_list[0]]}.")
     said = found.labels if source.transcripts is None else source.transcripts[rows]
-    texts = {row: _text(one) for row, one in zip(row_list, said, strict=True) if as_text and one is not None}
+    transcribed = as_text and not spec.unlabelled
+    texts = {row: _text(one) for row, one in zip(row_list, said, strict=True) if transcribed and one is not None}
     hashed = digest(selection.hash, inputs.rate, [*texts.items()])
     return replace(selection, rate=inputs.rate, transcripts=texts, faults=faults, hash=hashed), found.labels
 

@@ -1,9 +1,10 @@
 """Arrays on disk, read a row at a time.
 
-Reads are positioned, not mapped: rows come in random order, and mapped pages would stay resident.
+No file is mapped whole, since every page that was read would stay resident.
 """
 
 import math
+import mmap
 import os
 import shutil
 import tempfile
@@ -22,6 +23,7 @@ from stressmark.data.source import Inputs, Item, Layout, Shape
 
 BLOCK_BYTES = 1 << 20
 _REORDER_BYTES = 16 << 20
+_WINDOW_BYTES = 1 << 20
 
 
 class OpenFile:
@@ -72,6 +74,27 @@ class OpenFile:
         return InputError(
             f"{self.where}: the file is cut off, at {self.size:,} of {needed:,} bytes. Copy or download it again."
         )
+
+
+class MappedFile(OpenFile):
+    """A file that is read mostly in order, through a map of the part that was last asked for."""
+
+    _window: tuple[int, mmap.mmap | bytes] = 0, b""
+
+    def read(self, offset: int, count: int) -> bytes:
+        # A mapped page beyond the end of a file that has shrunk would kill the process.
+        if (size := self.size) < (end := offset + count):
+            raise self.cut_off(end)
+        start, window = self._window
+        if offset < start or end > start + len(window):
+            start = offset - offset % mmap.ALLOCATIONGRANULARITY
+            length = min(max(end - start, _WINDOW_BYTES), size - start)
+            try:
+                window = mmap.mmap(self._file.fileno(), length, access=mmap.ACCESS_READ, offset=start)
+            except (OSError, ValueError):  # Some network and FUSE file systems cannot map.
+                return super().read(offset, count)
+            self._window = start, window
+        return window[offset - start : end - start]
 
 
 class RowFile(Inputs):

@@ -140,6 +140,8 @@ class Source:
     transcripts: NDArray[Any] | None = None
     in_test: NDArray[Any] | None = None
     objects: Objects | None = None
+    # Why boxes that stand beside the labels were not read. It refuses the data for a detector.
+    unread_boxes: str | None = None
     # Set by a reader that has applied `subset`.
     has_subsets: bool = False
     # Likewise for `armory`.

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from stressmark.core.boxes import Annotation, Boxes, overlaps
+from stressmark.core.plurals import agreeing, counted
 from stressmark.core.results import Cost, Finding
 from stressmark.core.seeds import seeded_globals
-from stressmark.data.source import note
+from stressmark.data.source import note, warning
 from stressmark.evaluations.blocks import Inputs
 from stressmark.evaluations.clean import Defended
 from stressmark.evaluations.isolation import isolating
@@ -80,7 +81,16 @@ def scenes_in(samples: Columns) -> list[str] | None:
 
 
 def about_truth(samples: Columns) -> list[Finding]:
-    return about_rare_classes([*map(boxes_in, samples["truth"])]) if samples["labelled"].all() else [UNLABELLED]
+    truths = [*map(boxes_in, samples["truth"])]
+    if samples["labelled"].all():
+        return about_rare_classes(truths)
+    unknown = (~samples["labelled"] & ~samples["evaluated"] & np.array([not len(one) for one in truths])).sum()
+    message = (
+        f"{counted(unknown, 'image')} that could not be evaluated {agreeing(unknown, 'has', 'have')} no known objects "
+        "to miss, so mAP is after all that of the others, may be too high, and meets no requirement. Give labels, or "
+        "mend the cause."
+    )
+    return [UNLABELLED, *[warning("objects_unknown", message)] * bool(unknown)]
 
 
 def unlike_detections(recorded: Boxes, found: Boxes | str) -> bool:

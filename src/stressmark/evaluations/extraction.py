@@ -33,7 +33,7 @@ from stressmark.data.selection import Selection
 from stressmark.data.source import note, warning
 from stressmark.data.spec import DataSpec
 from stressmark.evaluations.base import Context, Evaluation, EvaluationSettings, Figures, Unit
-from stressmark.evaluations.findings import about_accuracy, status_of
+from stressmark.evaluations.findings import about_accuracy, about_batches, status_of
 from stressmark.evaluations.subject import Subject
 from stressmark.models.foreign.keras_backend import keras_on_torch
 from stressmark.models.foreign.keras_training import fit_keras
@@ -153,6 +153,7 @@ class Extraction(Evaluation):
         metrics, details = extraction_figures(as_columns(table))
         findings = [note("lower_bound", "More queries or a better substitute may give a closer copy.")]
         findings += about_accuracy(metrics["clean_accuracy"].value or 0, self.context.subject.classes)
+        findings += about_batches(self.context.subject.behaviour)
         if shared := len(set(data.digests) & set(self.pool.digests)):
             message = (
                 f"{shared:,} of the samples {agreeing(shared, 'is', 'are')} in the pool too, which makes the copy "

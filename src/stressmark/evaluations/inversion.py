@@ -17,11 +17,13 @@ from stressmark.attacks.custom import CountedModel
 from stressmark.core.errors import InputError
 from stressmark.core.hashing import digest
 from stressmark.core.intervals import rate, undefined
+from stressmark.core.plurals import counted
 from stressmark.core.registry import EVALUATIONS
 from stressmark.core.results import Cost, Finding, Metric
 from stressmark.data.rows import Array
-from stressmark.data.source import note
+from stressmark.data.source import note, warning
 from stressmark.evaluations.base import Context, Evaluation, EvaluationSettings, Figures, Unit
+from stressmark.evaluations.findings import about_batches, status_of
 from stressmark.evaluations.subject import Subject
 from stressmark.store.examples import Example, encode_examples
 from stressmark.store.tables import Columns, as_columns
@@ -92,11 +94,18 @@ class Inversion(Evaluation):
 
     def reduce(self, cache: UnitCache, skipped: Set[str]) -> list[Figures]:
         table, data, file = cache.load(self.unit.key).table, self.context.data, cache.examples_file(self.unit.key)
-        metrics, _ = inversion_figures(as_columns(table))
+        metrics, _ = inversion_figures(samples := as_columns(table))
         message = "That the model takes an input for its class is no leak. Whether it resembles real records, look."
-        facts = (metrics, [note("see_pictures", message)], {"low": data.low, "high": data.high}, table)
+        findings = [note("see_pictures", message), *about_batches(self.context.subject.behaviour)]
+        if missed := int((samples["answer"] != samples["label"]).sum()):
+            message = (
+                f"The search ended short of its class for {missed:,} of {counted(len(table), 'target')}, which is no "
+                "sign that the model hides them. Raise max_iter."
+            )
+            findings.append(warning("weak_attack", message))
+        facts = (status_of(findings), len(table), 0, metrics, findings, {"low": data.low, "high": data.high}, table)
         files = [file] if file else []
-        return [Figures({"attack": "miface"}, "done", len(table), 0, *facts, files, costs={self.unit.key: Cost()})]
+        return [Figures({"attack": "miface"}, *facts, files, costs={self.unit.key: Cost()})]
 
     def failure(self, finding: Finding) -> list[Figures]:
         metrics, count = {METRIC: undefined("the attack failed", better="lower")}, self.unit.weight

@@ -17,7 +17,7 @@ from stressmark.models.prepared.preparing import respond
 REPEAT_TOLERANCE = 1e-5
 BATCH_TOLERANCE = 2e-2
 WITNESS_LENGTH = 16
-BISECTIONS, REPEATS = 12, 12
+BISECTIONS, REPEATS, REPEATS_IF_DRAWING = 12, 12, 128
 
 
 @dataclass(frozen=True)
@@ -44,12 +44,14 @@ def observe(classifier: Classifier, samples: Tensor, low: float, high: float) ->
         first = classifier(pair)
         draws = random_state() != before
         # A model that returns labels shows its noise only now and then, and may have a generator of its own.
-        repeats = [classifier(pair) for _ in range(REPEATS if draws or classifier.gives_labels else 1)]
+        count = REPEATS_IF_DRAWING if draws else REPEATS if classifier.gives_labels else 1
         is_random = (draws and classifier.gives_labels) or any(
-            _differs(first, repeat, REPEAT_TOLERANCE) for repeat in repeats
+            _differs(first, classifier(pair), REPEAT_TOLERANCE) for _ in range(count)
         )
         is_random = is_random or (classifier.gives_labels and _wavers(classifier, torch.cat([samples, probe])))
-        in_other_company = classifier(torch.cat([samples[:1], samples[:1].flip(-1) * 0.5 + low * 0.5]))
+        # Three, since batch norm turns the features of any pair into 1 and -1.
+        dimmed = samples[:1].flip(-1) * 0.5 + low * 0.5
+        in_other_company = classifier(torch.cat([samples[:1], dimmed, dimmed]))
         batch_dependent = not is_random and _differs(first[:1], in_other_company[:1], BATCH_TOLERANCE)
         ready = classifier.preprocessing(samples)
     differentiable = has_gradient(classifier.score, ready, useful=False)

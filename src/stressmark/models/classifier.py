@@ -1,7 +1,8 @@
 """The one form in which every evaluation sees a classifier."""
 
 import itertools
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +19,26 @@ from stressmark.models.outputs import from_labels, to_scores, unwrap, width_of
 from stressmark.models.preprocessing import Preprocessing
 from stressmark.models.squashing import Squashed, SquashWatcher
 from stressmark.models.viewing import FORMS, VideoInput, Viewing
+
+
+@contextmanager
+def on_trial(batch: Tensor) -> Iterator[None]:
+    """Turn a failure of the model's first calls, on `batch`, into advice."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        samples = f"samples of the shape {tuple(batch.shape[1:])}"
+        if is_out_of_memory(error):
+            raise InputError(
+                f"Memory ran out as the model was tried on {len(batch)} {samples}. Free some, or give a smaller "
+                "--size or another --device."
+            ) from error
+        raise InputError(
+            f"The model failed on {samples} with {describe(error)}. Check that the data has the channels and size "
+            "that the model was built for, and that the model takes one tensor with any number of samples."
+        ) from error
 
 
 class Classifier(nn.Module):
@@ -93,23 +114,10 @@ class Classifier(nn.Module):
         larger = torch.cat([batch, batch[:1], batch[:1]])
         # Lent once more, so that a model that adapts to its inputs keeps nothing of the probes.
         with torch.no_grad(), seeded_globals(0, "calibrate"), lend(self.module, batch.device):
-            try:
+            with on_trial(larger):
                 adapting = self.module.settle(self._one_each(batch)) if isinstance(self.module, Adapter) else []
                 width_of(self._first_run(self._one_each(larger[:-1])), len(larger) - 1)
                 output, squashed = self._run(self._one_each(larger), watched=True)
-            except InputError:
-                raise
-            except Exception as error:
-                if is_out_of_memory(error):
-                    raise InputError(
-                        f"Memory ran out as the model was tried on {len(larger)} samples of the shape "
-                        f"{tuple(batch.shape[1:])}. Free some, or give a smaller --size or another --device."
-                    ) from error
-                raise InputError(
-                    f"The model failed on samples of the shape {tuple(batch.shape[1:])} with {describe(error)}. "
-                    "Check that the data has the channels and size that the model was built for, "
-                    "and that the model takes one tensor with any number of samples."
-                ) from error
             width = width_of(output, len(larger))
             rows = output.reshape(len(larger), width)
             if rows.isnan().any(1).all():

@@ -49,10 +49,11 @@ def hidden_features(model: nn.Module, batches: Iterable[Tensor]) -> Tensor:
     latest: list[Tensor] = []
 
     def hold(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        latest[:] = [inputs[0] if isinstance(layer, nn.Linear) else inputs[0].movedim(1, -1)]
+        is_first = isinstance(layer, CONVOLUTIONS) or getattr(layer, "data_format", None) == "channels_first"
+        latest[:] = [inputs[0].movedim(1, -1) if is_first else inputs[0]]
 
     with ExitStack() as hooks, torch.no_grad():
-        for layer in (part for part in model.modules() if isinstance(part, (nn.Linear, *CONVOLUTIONS))):
+        for layer in _with_kernels(model):
             hooks.enter_context(layer.register_forward_pre_hook(hold))
         for batch in batches:
             model(batch)
@@ -60,6 +61,14 @@ def hidden_features(model: nn.Module, batches: Iterable[Tensor]) -> Tensor:
                 raise InputError("The model has no linear or convolutional layer to take hidden features from.")
             features.append(latest[0].reshape(len(batch), -1, latest[0].shape[-1]).mean(1).cpu())
     return torch.cat(features)
+
+
+def _with_kernels(model: nn.Module) -> Iterator[nn.Module]:
+    for part in model.modules():
+        if isinstance(part, KerasModel):
+            yield from (layer for layer in part.model._flatten_layers() if hasattr(layer, "kernel"))
+        elif isinstance(part, (nn.Linear, *CONVOLUTIONS)):
+            yield part
 
 
 def _leaves(module: nn.Module) -> Iterator[nn.Module]:

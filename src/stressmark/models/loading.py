@@ -177,9 +177,11 @@ def _load_source(spec: ModelSpec, trust_pickle: bool) -> Source:
         source = from_reference(spec)
     else:
         source = from_file(spec, trust_pickle=trust_pickle)
-    if spec.weights and for_keras != isinstance(source.module, KerasModel):
+    if checkpoint and isinstance(source.module, KerasModel) and "weights.0" in checkpoint.tensors:
+        source.module.open()
+    elif spec.weights and for_keras != isinstance(source.module, KerasModel):
         raise _other_framework(spec)
-    if spec.weights and isinstance(source.module, KerasModel):
+    elif spec.weights and isinstance(source.module, KerasModel):
         check_zip(spec.weights)
         source.module.load_weights(spec.weights)
     if checkpoint is not None:

@@ -13,7 +13,7 @@ from stressmark.core.errors import InputError, describe
 from stressmark.core.hashing import digest
 from stressmark.core.references import load_reference, reference_file
 from stressmark.core.seeds import seeded_globals
-from stressmark.models.classifier import Classifier
+from stressmark.models.classifier import Classifier, on_trial
 from stressmark.models.fingerprint import fingerprint
 from stressmark.models.foreign.adapter import Adapter
 from stressmark.models.lending import lend
@@ -100,16 +100,9 @@ class Tasked(Classifier):
 
     @torch.no_grad()
     def _first_outputs(self, x: Tensor) -> Tensor:
-        try:
+        with on_trial(x):
             self.findings = self.module.settle(x) if isinstance(self.module, Adapter) else []
             shape = tuple(self._first_run(x).shape)
-        except InputError:
-            raise
-        except Exception as error:
-            raise InputError(
-                f"The model failed on samples of the shape {tuple(x.shape[1:])} with {describe(error)}. Check that "
-                "the data has the channels and size that the model was built for."
-            ) from error
         if shape[:1] != (len(x),):
             raise InputError(
                 f"For {len(x)} samples the model returns the shape {shape}. Make it return a row for each."

@@ -26,7 +26,7 @@ class ModelSpec(Settings, frozen=True):
     """Where the model is, and what surrounds it."""
 
     source: Any = Field(description="file.py:factory, module:factory, builtin:, timm:, torchvision:, hf: or a file.")
-    weights: PlanPath | None = Field(None, description="A .safetensors, .pt or .pth file; for Keras, .h5 or .keras.")
+    weights: PlanPath | None = Field(None, description="A .safetensors, .pt or .pth file, or Keras's .h5 or .keras.")
     new_head: bool | None = Field(
         None, description="For training: layers whose shape differs from the file's start anew."
     )

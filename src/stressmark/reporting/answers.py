@@ -29,8 +29,10 @@ class Answer:
 
 @dataclass(frozen=True)
 class Doubt:
+    """Each of `places` is a section's anchor and its name."""
+
     level: Level
-    places: list[str]
+    places: list[tuple[str, str]]
     message: str
 
 
@@ -39,7 +41,7 @@ def answers(results: Results) -> list[Answer]:
     by_kind: dict[str, list[tuple[Entry, int]]] = {kind: [] for kind in QUESTIONS}
     for entries in results.groups():
         asked = sum(not entry.baseline for entry in entries)
-        by_kind.setdefault(entries[0].kind, []).append((wording.weakest(entries), asked))
+        by_kind.setdefault(wording.answered(entries[0]), []).append((wording.weakest(entries), asked))
     found = []
     for kind, leads in by_kind.items():
         own = (kind.capitalize(), wording.KINDS[kind].QUESTION if kind in wording.KINDS else "")
@@ -59,11 +61,11 @@ def undefended(results: Results, lead: Entry) -> str:
 
 def doubts(results: Results) -> list[Doubt]:
     """Return every warning, error and qualifying note once, the gravest first."""
-    cases = [("training", one) for one in (results.training.findings if results.training else ())]
+    cases = [(("training", "training"), one) for one in (results.training.findings if results.training else ())]
     for entries in results.groups():
         found = (*wording.merged_findings(entries), *_too_few(wording.weakest(entries)))
-        cases += [(wording.tagged(entries[0]), one) for one in found]
-    places: dict[tuple[Level, str], list[str]] = {}
+        cases += [((f"e{entries[0].group}", wording.tagged(entries[0])), one) for one in found]
+    places: dict[tuple[Level, str], list[tuple[str, str]]] = {}
     for place, finding in sorted(cases, key=lambda case: LEVELS.index(case[1].level)):
         if finding.level != "note" or finding.code in QUALIFYING:
             places.setdefault((finding.level, finding.message), []).append(place)

@@ -49,8 +49,8 @@ def corruption_section(folder: RunFolder, entry: Entry, anchor: str, room: Room)
     )
     curves = {group: _severity_curves(f"{anchor}-{group}", entry, list(some)) for group, some in groups}
     classes = [one | {"error": Metric(**one["error"])} for one in entry.details["per_class"]]
-    # By the interval's lower end, so that a class with one unlucky image does not lead the list.
-    classes.sort(key=lambda one: (-one["error"].low, -one["error"].value))
+    # Among equals, the interval puts a class with many images before one with a single unlucky one.
+    classes.sort(key=lambda one: (-one["error"].value, -one["error"].low))
     sheet = _sheet(folder, entry, as_columns(folder.read_table(entry))) if room.examples and entry.examples else None
     return CorruptionSection(curves, sheet, classes)
 

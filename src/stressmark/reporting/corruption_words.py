@@ -4,7 +4,7 @@ from stressmark.core.corruption_names import COMMON
 from stressmark.core.errors import listed
 from stressmark.core.plurals import counted
 from stressmark.core.results import Entry
-from stressmark.evaluations.corruption.review import BENCHMARKS
+from stressmark.evaluations.corruption.doubts import BENCHMARKS
 from stressmark.reporting.figures import percent, value
 
 QUESTION = "Does the model hold up under noise, blur, weather and compression?"
@@ -32,6 +32,8 @@ LABELS = {
 def label(entry: Entry, name: str) -> str:
     if name in LABELS and entry.details["subset"]:
         return f"{LABELS[name].replace('mCE', 'mean error').removesuffix(' (RA)')} on a subset"
+    if name == "worst_cell_error" and entry.details["subset"]:
+        return "worst cell error on a subset"
     return "mCE (mean error)" if name == "mce" else LABELS.get(name, name.replace("_", " "))
 
 

@@ -68,8 +68,8 @@ def _classes(entry: Entry) -> list[dict[str, Any]]:
         {"name": one["name"], "clean": Metric(**one["clean_accuracy"]), "robust": Metric(**one["robust_accuracy"])}
         for one in entry.details["per_class"]
     ]
-    # By the interval's upper end, so that a class with one unlucky sample does not lead the list.
-    return sorted(classes, key=lambda one: (one["robust"].high, one["clean"].value))
+    # Among equals, the interval puts a class with many samples before one with a single unlucky one.
+    return sorted(classes, key=lambda one: (one["robust"].value, one["robust"].high, one["clean"].value))
 
 
 def _chosen(entry: Entry, samples: dict[str, Any], stored: StoredExamples, room: Room) -> tuple[list[int], list[int]]:

@@ -22,6 +22,7 @@ from stressmark.reporting.detector import detector_section
 from stressmark.reporting.evasion import budget_plot, evasion_section
 from stressmark.reporting.identities import identities, model_name, tested
 from stressmark.reporting.inversion import inversion_section
+from stressmark.reporting.naming import told_apart
 from stressmark.reporting.pages import render_page
 from stressmark.reporting.poisoning import poisoning_section
 from stressmark.reporting.privacy import privacy_section, roc_plot
@@ -59,7 +60,7 @@ class Group:
 
 def render_report(folder: RunFolder, *, samples: bool = True) -> str:
     """Without `samples`, it shows no picture, sound, transcript, file name or value of the user's data."""
-    results = reported_results(folder, samples=samples)
+    results = told_apart(reported_results(folder, samples=samples))
     room = Room.for_each(results.evaluations) if samples else Room()
     groups = [_group(folder, entries, room) for entries in results.groups()]
     return render_page(
@@ -109,6 +110,6 @@ def _overview(entries: list[Entry]) -> str | None:
     ]
     if len(compared) < 2:
         return None
-    titles = [f"{wording.printable(entry.name)} ({wording.variant(entry)})" for entry in compared]
+    titles = [wording.printable(wording.title(entry)) for entry in compared]
     clean, robust = ([entry.metrics[name] for entry in compared] for name in ("clean_accuracy", "robust_accuracy"))
     return plots.overview("overview", titles, clean, robust)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from stressmark.core.plurals import counted
 from stressmark.core.results import Entry, Results
-from stressmark.reporting.pages import short
 
 
 @dataclass(frozen=True)
@@ -50,3 +50,8 @@ def _parts(entry: Entry) -> Iterator[tuple[str, str, str]]:
         yield "model", ", ".join(filter(None, facts)), model["hash"] or "It could not be hashed."
     for role, data in entry.details.get("sets", {"data": entry.data}).items():
         yield role.replace("_", "-"), data["source"], data["hash"]
+
+
+def short(source: str) -> str:
+    """Return a path's last part, and any other source whole."""
+    return PurePath(source).name if PurePath(source).is_absolute() else source

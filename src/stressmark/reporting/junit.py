@@ -6,13 +6,14 @@ from xml.etree.ElementTree import Element, SubElement
 
 from stressmark.core.results import Finding, Results, Status
 from stressmark.reporting import wording
+from stressmark.reporting.naming import told_apart
 
 _NOT_XML = re.compile("[^\t\n -\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
 def render_junit(results: Results) -> str:
     """It has an error or a failure exactly if the run's exit code is not 0."""
-    root = Element("testsuites", name="stressmark")
+    results, root = told_apart(results), Element("testsuites", name="stressmark")
     evaluations = SubElement(root, "testsuite", name="evaluations")
     if training := results.training:
         _case(
@@ -25,7 +26,10 @@ def render_junit(results: Results) -> str:
             training.findings,
         )
     for entry in results.evaluations:
-        names = wording.tagged(entry), wording.variant(entry) + " (for comparison)" * entry.baseline
+        names = (
+            wording.tagged(entry, beside_variant=True),
+            wording.variant(entry) + " (for comparison)" * entry.baseline,
+        )
         _case(evaluations, *names, entry.cost.seconds, entry.status, wording.verdict(entry), entry.findings)
     requirements = SubElement(root, "testsuite", name="requirements")
     for check in results.requirements:

@@ -11,6 +11,7 @@ from typing import Any
 from stressmark.core.errors import InputError, describe, import_extra
 from stressmark.core.results import Entry, Results
 from stressmark.reporting import wording
+from stressmark.reporting.naming import told_apart
 from stressmark.store.folder import RunFolder, seal_of
 
 # The library reads these from the environment alone.
@@ -51,15 +52,16 @@ class _Logger:
         self._entities, self._client, self._experiment = mlflow.entities, client, experiment
 
     def log(self, folder: RunFolder, results: Results) -> str:
+        shown = told_apart(results)
         tags = {
             f"requirement.{at}": f"{'met' if check.met else 'not met'}: {wording.check(check)}"
-            for at, check in enumerate(results.requirements, 1)
+            for at, check in enumerate(shown.requirements, 1)
         }
         parent = self._run(folder.path.name, tags | {"exit_code": results.exit_code}, results.provenance, {})
         for file in filter(Path.is_file, (folder.results_file, folder.plan_file, folder.report_file)):
             self._client.log_artifact(parent, str(file))
-        for entry in results.evaluations:
-            child = self._run(wording.title(entry), _tags(entry, parent), _parameters(entry), _figures(entry))
+        for entry, named in zip(results.evaluations, shown.evaluations, strict=True):
+            child = self._run(wording.title(named), _tags(entry, parent), _parameters(entry), _figures(entry))
             self._client.set_terminated(child, "FINISHED" if wording.state(entry) == "done" else "FAILED")
         self._client.set_terminated(parent, "FAILED" if results.exit_code else "FINISHED")
         # Last, so that an export that was cut short is not taken for a whole one.

@@ -5,12 +5,14 @@ from html import escape
 
 from stressmark.core.results import Entry, Results
 from stressmark.reporting import figures, wording
+from stressmark.reporting.naming import told_apart
 
 HEADINGS = ("Evaluation", "Status", "Figure", "Value", "95% interval", "n")
 
 
 def notebook_html(results: Results) -> str:
     """Return a fragment without styles or scripts of its own, so that it takes on the notebook's."""
+    results = told_apart(results)
     parts = [f"<p>{_text(wording.training(results.training))}</p>"] if results.training else []
     parts.append(_table(HEADINGS, (row for entry in results.evaluations for row in _rows(entry))))
     if results.requirements:

@@ -75,7 +75,7 @@ def _tidied(node: Node) -> Node:
     shown = (
         child
         for child in node.children
-        if isinstance(child, str) or (child.tag not in ("nav", "audio") and "bar" not in child.classes)
+        if isinstance(child, str) or (child.tag not in ("nav", "audio") and not {"bar", "fold"} & {*child.classes})
     )
     kept: list[Node | str] = []
     for is_text, some in itertools.groupby(shown, lambda child: isinstance(child, str)):

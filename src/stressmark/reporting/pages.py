@@ -3,13 +3,13 @@
 import base64
 import hashlib
 from importlib import resources
-from pathlib import PurePath
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from stressmark.core.plurals import agreeing, counted
 from stressmark.reporting import figures, wording
+from stressmark.reporting.identities import short
 
 
 def template_text(name: str) -> str:
@@ -30,11 +30,6 @@ def render_page(template: str, **values: Any) -> str:
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     shared = {"script": script, "script_hash": script_hash, "words": wording, "figures": figures}
     return pages.get_template(template).render(**shared, **values)
-
-
-def short(source: str) -> str:
-    """Return a path's last part, and any other source whole."""
-    return PurePath(source).name if PurePath(source).is_absolute() else source
 
 
 def _sentence(label: str) -> str:

@@ -25,8 +25,9 @@ def privacy_section(folder: RunFolder, entry: Entry, anchor: str, room: Room) ->
         one | {name: Metric(**one[name]) for name in ("auc", "precision", "recall")}
         for one in entry.details.get("per_class", ())
     ]
-    # By the interval's lower end, so that a small class that was unlucky does not lead the list.
-    return PrivacySection(sorted(classes, key=lambda one: -(one["auc"].low or 0)))
+    return PrivacySection(
+        sorted(classes, key=lambda one: (one["auc"].value is None, -(one["auc"].value or 0), -(one["auc"].low or 0)))
+    )
 
 
 def roc_plot(entries: Sequence[Entry], anchor: str) -> str | None:

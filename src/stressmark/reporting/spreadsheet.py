@@ -5,17 +5,18 @@ import io
 
 from stressmark.core.results import Metric, Results
 from stressmark.reporting import wording
+from stressmark.reporting.naming import told_apart
 
-COLUMNS = ("evaluation", "kind", "variant", "baseline", "status", "metric", *Metric.model_fields)
+COLUMNS = ("evaluation", "kind", "variant", "baseline", "status", "metric", *Metric.model_fields, "title")
 
 
 def render_csv(results: Results) -> str:
     writer = csv.writer(text := io.StringIO())
     writer.writerow(COLUMNS)
-    for entry in results.evaluations:
+    for entry, shown in zip(results.evaluations, told_apart(results).evaluations, strict=True):
         about = (wording.tagged(entry), entry.kind, wording.variant(entry), entry.baseline, wording.state(entry))
         for name, metric in entry.metrics.items():
-            writer.writerow(map(_inert, (*about, name, *metric.model_dump().values())))
+            writer.writerow(map(_inert, (*about, name, *metric.model_dump().values(), wording.title(shown))))
     return text.getvalue()
 
 

@@ -19,7 +19,7 @@ LIMITS = {
 
 
 def untested(entries: Sequence[Entry]) -> Iterator[str]:
-    kinds, topics = {entry.kind for entry in entries}, set(map(wording.topic, entries))
+    kinds, topics = set(map(wording.answered, entries)), set(map(wording.topic, entries))
     patched = any(evasion_words.patch(entry) for entry in entries if "threat" in entry.details)
     changes = "changes such as echo or speed" if topics == {"speech"} else "changes such as patches or rotations"
     gaps = (

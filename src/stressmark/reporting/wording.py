@@ -43,11 +43,18 @@ TOPICS: dict[tuple[str, str | None], str] = {
     ("corruption", "detection"): "detector_corruption",
     ("poisoning", "detection"): "baddet",
 }
+# The key of a tag that repeats part of an evaluation's variants, to tell it from another of its name.
+VARIANT_TAG = " variant"
 
 
 def topic(entry: Entry) -> str:
     """Return what an entry is about: its kind, unless its task has words of its own."""
     return TOPICS.get((entry.kind, entry.details.get("task")), entry.kind)
+
+
+def answered(entry: Entry) -> str:
+    """Return the kind whose question an entry answers. A user's own scenario says which."""
+    return str(entry.details.get("answers", entry.kind)) if entry.kind == "scenario" else entry.kind
 
 
 def printable(text: str) -> str:
@@ -84,11 +91,16 @@ def explained(entry: Entry) -> dict[str, Metric]:
 
 
 def title(entry: Entry) -> str:
-    return f"{tagged(entry)} ({variant(entry)})"
+    return f"{tagged(entry, beside_variant=True)} ({variant(entry)})"
 
 
-def tagged(entry: Entry) -> str:
-    return f"{entry.name} [{', '.join(entry.tags.values())}]" if entry.tags else entry.name
+def tags(entry: Entry, *, beside_variant: bool = False) -> list[str]:
+    return [tag for key, tag in entry.tags.items() if not (beside_variant and key == VARIANT_TAG)]
+
+
+def tagged(entry: Entry, *, beside_variant: bool = False) -> str:
+    shown = tags(entry, beside_variant=beside_variant)
+    return f"{entry.name} [{', '.join(shown)}]" if shown else entry.name
 
 
 def cost(entries: Sequence[Entry]) -> str:

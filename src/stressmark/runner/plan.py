@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from stressmark.core.errors import InputError
-from stressmark.core.references import reference_file, resolve_reference
+from stressmark.core.references import is_reference, reference_file, resolve_reference
 from stressmark.core.registry import EVALUATIONS
 from stressmark.core.results import Finding
 from stressmark.core.settings import Count, Duration, PlanPath, Settings, Whole, fault_at, tidy_keys
@@ -50,7 +50,7 @@ def _choose_evaluation(given: Any, info: ValidationInfo) -> EvaluationSettings:
         settings_class: type[EvaluationSettings] = EVALUATIONS.get(kind).settings_class
     except InputError as error:
         raise fault_at("kind", str(error)) from None
-    kind = kind.lower() if kind.lower() in EVALUATIONS.names() else kind
+    kind = kind if is_reference(kind) else kind.lower()
     return settings_class.model_validate(block | {"kind": kind}, context=info.context)
 
 

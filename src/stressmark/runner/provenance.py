@@ -69,6 +69,7 @@ def data_provenance(staged: Staged) -> dict[str, Any]:
         "hash": staged.evaluation.data_hash,
         "source": describe_source(spec),
         "reading": spec.model_dump(mode="json", include=set(READING)),
+        **spec.model_dump(mode="json", include={"labels", "reader"}, exclude_none=True),
         "size": len(data.samples),
         "drawn": len(data.rows),
         "labelled": data.labels is not None,

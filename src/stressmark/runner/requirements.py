@@ -12,8 +12,8 @@ from stressmark.core.results import Check, Entry, Finding
 from stressmark.core.settings import format_budget, parse_number, tidy_key
 
 COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
-# A warning of these kinds says that the figure is too good for certain.
-UNFIT = ("budget_out_of_reach", "outdone_by_baseline", "model_untrained")
+# A warning of these kinds says that the figure cannot be relied on to be the model's worst.
+UNFIT = ("budget_out_of_reach", "outdone_by_baseline", "model_untrained", "objects_unknown")
 _FORM = re.compile(
     r"(?P<figure>.+?)(\.(?P<end>low|high))?\s*(?P<comparison>[<>]=?)\s*(?P<limit>[^<>=%]+)(?P<percent>%)?"
 )
@@ -60,16 +60,27 @@ class Requirement:
         if entry.baseline and (met or reason or entry.group not in self.refutable):
             return None
         outcome = {"value": value, "met": met, "reason": reason, "caution": self.cautions[entry.group]}
-        return Check(requirement=self.text, evaluation=entry.name, variant=entry.variant, **outcome)
+        return Check(requirement=self.text, evaluation=entry.name, group=entry.group, variant=entry.variant, **outcome)
 
     def _objection(self, entry: Entry, value: float | None) -> str | None:
         if entry.status != "done" or entry.partial:
             return f"the evaluation is {'partial' if entry.status == 'done' else entry.status}"
         if unfit := unfit_warning(entry):
-            return f"the attack was too weak to tell: see {unfit}"
+            return f"the figure may be far too good: see {unfit}"
         if value is None:
             return getattr(entry.metrics.get(self.metric), "reason", None) or "the evaluation does not give this figure"
+        if self._is_met_by_a_beaten_figure(entry, value):
+            return f"it is {value:.6g}, but short attacks broke some of the survivors: see attack_outdone"
         return None
+
+    def _is_met_by_a_beaten_figure(self, entry: Entry, value: float) -> bool:
+        """A better attack moves a bound one way only, so a limit on its other side still holds."""
+        flattered = {"upper": ">", "lower": "<"}.get(entry.metrics[self.metric].bound)
+        return is_beaten(entry) and self.comparison[0] == flattered and COMPARISONS[self.comparison](value, self.limit)
+
+
+def is_beaten(entry: Entry) -> bool:
+    return any(one.code == "attack_outdone" for one in entry.findings)
 
 
 def unfit_warning(entry: Entry) -> str | None:

@@ -135,7 +135,7 @@ def _evaluate(
         if staged.assignment and outstanding:
             with (
                 executor.using(evaluation.context.subject, staged.assignment),
-                progress(staged.settings.title, left, total - left) as advance,
+                progress(staged.title, left, total - left) as advance,
             ):
                 schedule.run(outstanding, executor, advance)
         variants = evaluation.reduce(folder.units, schedule.skipped)
@@ -146,7 +146,7 @@ def _evaluate(
     except DiskFullError:
         raise
     except Exception as error:
-        log.debug("%s failed", staged.settings.title, exc_info=True)
+        log.debug("%s failed", staged.title, exc_info=True)
         cause = cause_of(error)
         message = f"{cause}. Finished work is kept: mend the cause, and run the same command again."
         variants = evaluation.failure(Finding(level="error", code="failed", message=message))

@@ -10,6 +10,7 @@ import torch
 from stressmark.core.errors import InputError
 from stressmark.core.memory import is_out_of_memory
 from stressmark.core.registry import EVALUATIONS
+from stressmark.core.titles import numbered
 from stressmark.core.user_init import OnArrival
 from stressmark.data.selection import Selection
 from stressmark.evaluations.base import Context, Evaluation, EvaluationSettings, Unit
@@ -33,13 +34,14 @@ SETUP_SAMPLES = 3
 class Staged:
     """An evaluation that is ready to run. `seconds` is what that took, apart from reading the model.
 
-    One that works on saved outputs has no `assignment`.
+    One that works on saved outputs has no `assignment`. `title` tells it from the plan's others, in messages.
     """
 
     settings: EvaluationSettings
     evaluation: Evaluation
     assignment: Assignment | None
     seconds: float
+    title: str
     watch: Watch = field(default_factory=Watch)
 
     @cached_property
@@ -69,15 +71,15 @@ def stage(plan: Plan, hardware: Hardware, *, trust_pickle: bool, trained: Traine
             models[id(spec)] = load_model(spec, seed=plan.seed, trust_pickle=trust_pickle)
         return models[id(spec)]
 
-    staged = []
-    for group, settings in enumerate(plan.evaluations, 1):
+    staged, titles = [], numbered([settings.title for settings in plan.evaluations])
+    for group, (settings, title) in enumerate(zip(plan.evaluations, titles, strict=True), 1):
         if not settings.needs_model:
             started = time.perf_counter()
             saved = EVALUATIONS.get(settings.kind).from_saved(settings, plan.seed)
             saved.trust_pickle = trust_pickle
             for requirement in (one for one in plan.requirements() if group in one.cautions):
                 saved.check_gate(requirement.metric)
-            staged.append(Staged(settings, saved, None, time.perf_counter() - started))
+            staged.append(Staged(settings, saved, None, time.perf_counter() - started, title))
             continue
         model_spec, data_spec = plan.model_for(settings), plan.data_for(settings)
         for source in (model_spec.source, data_spec.source):
@@ -109,7 +111,7 @@ def stage(plan: Plan, hardware: Hardware, *, trust_pickle: bool, trained: Traine
             for requirement in (one for one in plan.requirements() if group in one.cautions):
                 evaluation.check_gate(requirement.metric)
         except InputError as error:
-            raise InputError(f'"{settings.title}": {error}' if len(plan.evaluations) > 1 else str(error)) from error
+            raise InputError(f'"{title}": {error}' if len(plan.evaluations) > 1 else str(error)) from error
         subject = contexts[pair].subject
         model_hash = model.hash if model.reusable and isinstance(model_spec.source, str) else None
         assignment = Assignment(
@@ -122,7 +124,7 @@ def stage(plan: Plan, hardware: Hardware, *, trust_pickle: bool, trained: Traine
         # An audit's reference models start without the weights of the model under test.
         rebuilt = model_spec if kind.trains_model else model_spec.model_copy(update={"weights": None})
         watch = Watch([rebuilt, *settings.other_inputs()])
-        staged.append(Staged(settings, evaluation, assignment, time.perf_counter() - started, watch))
+        staged.append(Staged(settings, evaluation, assignment, time.perf_counter() - started, title, watch))
     return staged
 
 

@@ -11,6 +11,8 @@ from stressmark.core.errors import InputError
 from stressmark.core.settings import Settings
 
 Location = tuple[str | int, ...]
+# How the caller writes a keyword: as it is in Python, and as a flag in a command.
+Spell = Callable[[str], str]
 Block = TypeVar("Block", bound=Settings)
 
 

@@ -112,7 +112,10 @@ class RunFolder:
     def write_table(self, stem: str, table: pa.Table) -> str:
         name = f"samples/{stem}.parquet"
         with replacing(self.path / name) as scratch:
-            pq.write_table(table, scratch, compression="zstd", row_group_size=2**16)
+            # Arrow's own allocator could not use the memory that NumPy has freed.
+            pq.write_table(
+                table, scratch, compression="zstd", row_group_size=2**16, memory_pool=pa.system_memory_pool()
+            )
         return name
 
     def write_patches(self, stem: str, pictures: Mapping[str, bytes]) -> list[str]:

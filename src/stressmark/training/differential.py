@@ -15,6 +15,7 @@ from stressmark.core.plurals import counted
 from stressmark.core.results import Finding
 from stressmark.core.settings import Number, Positive, Settings, fault_at
 from stressmark.data.source import note, warning
+from stressmark.models.foreign.adapter import Adapter
 
 
 class Differential(Settings, frozen=True):
@@ -53,7 +54,7 @@ def _steps(records: int, batch_size: int) -> int:
     return max(round(records / batch_size), 1)
 
 
-def review_promise(settings: Differential, records: int, *, pretrained: bool) -> Iterator[Finding]:
+def about_promise(settings: Differential, records: int, *, pretrained: bool) -> Iterator[Finding]:
     if settings.delta >= 1 / records:
         message = (
             f"With δ = {settings.delta:g} and {counted(records, 'record')}, the claimed ε would hold even if some were "
@@ -74,6 +75,8 @@ def review_promise(settings: Differential, records: int, *, pretrained: bool) ->
 
 
 def check_private(network: nn.Module) -> None:
+    if isinstance(network, Adapter):
+        raise InputError("DP-SGD needs torch's own layers, and this is a Keras model. Leave privacy out.")
     validators = import_extra("opacus.validators", extra="privacy", needed_for="DP-SGD")
     was_training = network.training
     faults = validators.ModuleValidator.validate(network.train(), strict=False)

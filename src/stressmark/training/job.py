@@ -1,6 +1,5 @@
 """The training that a plan asks for: checked first, and then run or resumed in a run folder."""
 
-import inspect
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -14,25 +13,23 @@ from stressmark.core.hashing import digest
 from stressmark.core.memory import about_halving
 from stressmark.core.plurals import counted
 from stressmark.core.progress import ProgressBar
-from stressmark.core.registry import MODELS
 from stressmark.core.results import Cost, Finding, Training
 from stressmark.core.threads import using_threads
 from stressmark.data.corrupted_sets import corrupted_set_around
 from stressmark.data.opening import describe_source, open_data
 from stressmark.data.selection import Selection
 from stressmark.data.source import note, warning
-from stressmark.models.foreign.adapter import Adapter
-from stressmark.models.loading import Model, load_model
 from stressmark.models.spec import ModelSpec
 from stressmark.training.batches import Labelled
 from stressmark.training.checkpoints import read_checkpoint, restore, save_checkpoint, save_weights
 from stressmark.training.detectors import Annotated, check_detector, trainer_for
-from stressmark.training.differential import review_promise
+from stressmark.training.differential import about_promise
 from stressmark.training.files import TrainingFiles
 from stressmark.training.overlap import Overlap
 from stressmark.training.recipe import Recipe
 from stressmark.training.settings import TrainingSettings
 from stressmark.training.trainer import DivergedError, Trainer
+from stressmark.training.untrained import about_keras, trainable, with_classes
 
 VERSION = 1
 
@@ -70,7 +67,7 @@ class TrainingJob:
         self._check_data()
         if (fitted := with_classes(spec, self.model, self.data)) is not spec:
             self.model = trainable(fitted, seed, trust_pickle)
-        self.spec, self.findings = fitted, list(self.data.findings)
+        self.spec, self.findings = fitted, [*self.data.findings, *about_keras(self.model)]
         self._check_model()
         settings.check_fit(self.data.shapes[0], self.data.high - self.data.low, self.model.classifier.module)
         if settings.privacy:
@@ -113,7 +110,7 @@ class TrainingJob:
         if not (reason := self._why_anew(saved.record if saved else None)):
             assert saved is not None
             restore(trainer, saved)
-            save_weights(self.best, trainer.best, self._record(trainer))
+            self._save_best(trainer)
         elif aside := self.files.set_aside():
             message = f"Training began anew, since {reason}. The earlier files are now in {aside}."
             self.findings.append(note("trained_anew", message))
@@ -145,10 +142,13 @@ class TrainingJob:
                 cause = str(error) if diverged else f"Training failed in epoch {epoch} with {describe(error)}."
                 kept = f" The state after epoch {epoch - 1} is kept in {self.checkpoint}." if epoch > 1 else ""
                 return Finding(level="error", code="diverged" if diverged else "failed", message=cause + kept)
-            save_checkpoint(self.checkpoint, trainer, self._record(trainer))
+            save_checkpoint(self.checkpoint, trainer, self._record(trainer) | {"epoch": epoch})
             if trainer.best_epoch == epoch:
-                save_weights(self.best, trainer.best, self._record(trainer))
+                self._save_best(trainer)
         return None
+
+    def _save_best(self, trainer: Trainer) -> None:
+        save_weights(self.best, trainer.best, self._record(trainer) | {"epoch": trainer.best_epoch})
 
     def _record(self, trainer: Trainer) -> dict[str, Any]:
         model = self.spec.recorded()
@@ -175,8 +175,11 @@ class TrainingJob:
         findings += [about_halving(trainer.at_once)] if trainer.at_once else []
         if not self.held_out:
             findings.append(note("no_validation", "Nothing was held out for validation, so the last epoch was taken."))
+        if idle := self.settings.idle_cuts():
+            message = f"{idle} had no effect on the learning rate: training ends with epoch {self.settings.epochs}."
+            findings.append(note("setting_ignored", message))
         if privacy := self.settings.privacy:
-            findings += review_promise(privacy, len(trainer.examples), pretrained=bool(self.spec.weights))
+            findings += about_promise(privacy, len(trainer.examples), pretrained=bool(self.spec.weights))
         return Training(
             status="failed" if failure else "done",
             reused=done == self.settings.epochs,
@@ -225,21 +228,6 @@ class TrainingJob:
             )
 
 
-def trainable(spec: ModelSpec, seed: int, trust_pickle: bool) -> Model:
-    model = load_model(spec, seed=seed, trust_pickle=trust_pickle)
-    if isinstance(model.classifier.module, Adapter):
-        raise InputError(f"{model.description}: Keras and ONNX models cannot be trained. Give a torch.nn.Module.")
-    if model.task:
-        raise InputError("The trainer is for classifiers and detectors, and not for a task of your own.")
-    if model.recogniser:
-        raise InputError(f"{model.description} transcribes, and the trainer is for classifiers and detectors.")
-    if not model.own:
-        raise InputError("Training would change this model, which is yours. Give the function or class that builds it.")
-    if not any(weight.requires_grad for weight in model.classifier.module.parameters()):
-        raise InputError(f"{model.description} has no weights to train. Give a torch.nn.Module that has.")
-    return model
-
-
 def _without_faults(data: Selection) -> Selection:
     if not data.faults:
         return data
@@ -250,19 +238,3 @@ def _without_faults(data: Selection) -> Selection:
     )
     kept = data.take(at for at, row in enumerate(data.rows.tolist()) if row not in data.faults)
     return replace(kept, findings=[*data.findings, warning("unusable_clips", message)])
-
-
-def takes_classes(spec: ModelSpec) -> bool:
-    scheme, _, name = spec.source.partition(":") if isinstance(spec.source, str) else ("", "", "")
-    return scheme == "builtin" and "classes" in inspect.signature(MODELS.get(name)).parameters
-
-
-def with_classes(spec: ModelSpec, model: Model, data: Selection) -> ModelSpec:
-    """Give a built-in architecture as many outputs as the data has classes, and the model the names that it lacks."""
-    highest, changes = data.label_span.highest if data.label_span else 0, dict[str, Any]()
-    count = len(data.class_names) if data.class_names else max(highest + 1, 2)
-    if takes_classes(spec) and not spec.weights and "classes" not in spec.args:
-        changes["args"] = spec.args | {"classes": count}
-    if data.class_names and not model.class_names and data.named_by_us:
-        changes["class_names"] = tuple(data.class_names.name(label) for label in range(count))
-    return spec.model_copy(update=changes) if changes else spec

@@ -17,7 +17,7 @@ def prunable(model: nn.Module, samples: Tensor) -> list[nn.Module]:
     calls = calls_of(model, samples)
     hidden = [at for at, layer in enumerate(calls) if isinstance(layer, (nn.Linear, *CONVOLUTIONS))][:-1]
     if not hidden:
-        raise InputError("Fine-pruning needs a hidden linear or convolutional layer. Choose another defence.")
+        raise InputError("Fine-pruning needs a hidden Linear or Conv layer of torch's. Choose another defence.")
     at = next((at for at in reversed(hidden) if isinstance(calls[at], CONVOLUTIONS)), hidden[-1])
     is_normed = isinstance(calls[at + 1], nn.BatchNorm1d | nn.BatchNorm2d) and calls[at + 1].affine
     return calls[at : at + 1 + bool(is_normed)]

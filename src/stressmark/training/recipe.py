@@ -9,7 +9,7 @@ import torch
 from pydantic import BeforeValidator, Field, model_validator
 from torch import nn
 
-from stressmark.core.errors import InputError
+from stressmark.core.errors import InputError, listed
 from stressmark.core.settings import (
     Count,
     NonNegative,
@@ -155,6 +155,13 @@ class Recipe(Settings, frozen=True):
             return top * (rising if progress < CYCLE_RISE else _falling((progress - CYCLE_RISE) / (1 - CYCLE_RISE)))
         cuts = epoch // self.step_size if self.step_size else bisect.bisect_right(sorted(self.milestones), epoch)
         return top * (self.gamma or 0.1) ** cuts
+
+    def idle_cuts(self) -> str | None:
+        """Name the cuts of the learning rate that would come after the last epoch."""
+        if self.step_size and self.step_size >= self.epochs:
+            return f"step_size {self.step_size}"
+        late = [one for one in self.milestones if one >= self.epochs]
+        return f"milestones {listed(late)}" if late else None
 
     def optimizer_for(self, weights: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
         decay = USUAL[self.optimizer][1] if self.weight_decay is None else self.weight_decay

@@ -12,6 +12,7 @@ from torch.nn import functional
 from stressmark.core.errors import InputError
 from stressmark.core.registry import DEFENSES
 from stressmark.core.settings import Count, NonNegative, Number, Positive, Settings, Whole
+from stressmark.transforms.corruptions.corrupter import to_levels
 from stressmark.transforms.h264 import through_h264
 from stressmark.transforms.jpeg import through_jpeg
 
@@ -38,7 +39,7 @@ class Jpeg(Stage, frozen=True):
 
     def apply(self, batch: Tensor) -> Tensor:
         channels = 3 if batch.shape[-3] == 3 and not self.per_channel else 1
-        levels = _levels(batch).reshape(-1, channels, *batch.shape[-2:])
+        levels = to_levels(batch.detach()).reshape(-1, channels, *batch.shape[-2:])
         return through_jpeg(levels, self.quality).view(batch.shape).to(batch) / 255
 
 
@@ -51,7 +52,7 @@ class H264(Stage, frozen=True):
     def apply(self, batch: Tensor) -> Tensor:
         if batch.ndim != 5 or batch.shape[2] not in (1, 3):
             raise InputError('The defence "h264" is for grey or RGB videos, but the samples are not. Try jpeg.')
-        return torch.stack([through_h264(video, self.crf) for video in _levels(batch)]).to(batch) / 255
+        return torch.stack([through_h264(video, self.crf) for video in to_levels(batch.detach())]).to(batch) / 255
 
 
 @DEFENSES.register("bit-depth")
@@ -128,10 +129,6 @@ class RandomAffine(Stage, frozen=True):
         rows = [cos, sin * height / width, 2 * self.across * across, -sin * width / height, cos, 2 * self.down * down]
         grid = functional.affine_grid(torch.stack(rows, 1).view(-1, 2, 3), list(images.shape), align_corners=False)
         return functional.grid_sample(images, grid, align_corners=False).view(batch.shape)
-
-
-def _levels(batch: Tensor) -> Tensor:
-    return (batch.detach() * 255).round().clamp(0, 255).byte()
 
 
 def _padded(batch: Tensor, width: int) -> Tensor:

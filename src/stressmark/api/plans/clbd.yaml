@@ -1,6 +1,7 @@
 # Poisoning by a clean-label backdoor on GTSRB, with five defences.
 model: builtin:micronnet
-data: {source: GTSRB, size: 48}
+# The signs are equalised and cropped as Armory does. Name their folder with --data-dir: --data reads it unequalised.
+data: {source: "armory:german_traffic_sign", data_dir: GTSRB, size: 48}
 evaluations:
   - kind: poisoning
     attack: clbd

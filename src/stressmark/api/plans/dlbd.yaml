@@ -1,7 +1,8 @@
 # Poisoning by a dirty-label backdoor on GTSRB, with five defences.
 # Also: builtin:resnet18 on cifar10 or RESISC-10, and builtin:audio_resnet on Speech Commands with trigger: tone.
 model: builtin:micronnet
-data: {source: GTSRB, size: 48}
+# The signs are equalised and cropped as Armory does. Name their folder with --data-dir: --data reads it unequalised.
+data: {source: "armory:german_traffic_sign", data_dir: GTSRB, size: 48}
 evaluations:
   - kind: poisoning
     attack: dlbd

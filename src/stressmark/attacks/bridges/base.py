@@ -95,6 +95,9 @@ class Bridge(Custom, frozen=True):
         shown = (f"{key}={str(value)[:60]}" for key, value in (self.args | self.call_args).items())
         return f"With {', '.join(shown) or 'its defaults'}."
 
+    def _knows_target(self) -> bool:
+        return True
+
     def _given(self) -> list[Any]:
         return [loaded(self.args), loaded(self.call_args)]
 

@@ -55,7 +55,7 @@ class ArtAttack(Bridge, frozen=True):
         is_shared = any(word in self.name for word in SHARED) and search.access.queries is None
         return len(search.ids) if is_shared else 1 if self.name == "SimBA" else super().batch_size(search)
 
-    def review(self, scene: Scene) -> list[Finding]:
+    def doubts(self, scene: Scene) -> list[Finding]:
         if scene.targeted or not self._aims():
             return []
         message = f"{self.kind} is targeted, so it aimed at the likeliest wrong class. Any wrong answer counts."

@@ -5,7 +5,7 @@ import threading
 import time
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -71,6 +71,12 @@ class Ending:
     blind: bool = False
 
 
+class _Seen(NamedTuple):
+    scores: Tensor
+    value: Tensor
+    lead: Tensor
+
+
 @dataclass
 class _Rows:
     """The attempts that are still going."""
@@ -96,11 +102,10 @@ class _Rows:
     def look(self, points: Tensor) -> Tensor:
         shown = self.threat.shown(points)
         scores = cautious_scores(self.model, shown, self.threat.packing, self.objective.lead)
-        self._record(shown, scores)
-        return self.objective.lead(scores)
+        return self._record(shown, scores).lead
 
-    def slope(self, points: Tensor, objective: Objective) -> tuple[Tensor, Tensor]:
-        """Return the scores, and the gradient as a mean over the draws of a random model."""
+    def slope(self, points: Tensor, objective: Objective) -> tuple[_Seen, Tensor]:
+        """Return what the model said, and the gradient as a mean over the draws of a random model."""
         shown, draws, total = self.threat.shown(points), [], None
         for _ in range(self.model.draws):
             scores, gradient = self.model.gradients(
@@ -108,31 +113,32 @@ class _Rows:
             )
             draws.append(scores)
             total = gradient if total is None else total.lerp_(gradient, 1 / len(draws))
+        seen = self._record(shown, cautious(draws, objective.lead))
         assert total is not None
-        best = self._record(shown, scores := cautious(draws, objective.lead))
-        best.backward += self.model.draws
+        assert self.best is not None
+        self.best.backward += self.model.draws
         if frozen := self.threat.domain.frozen:
             total[:, frozen] = 0
         if self.threat.free is not None:
             total.masked_fill_(~self.threat.free, 0)
-        best.inspect(total)
-        return scores, total
+        self.best.inspect(total)
+        return seen, total
 
     def slope_towards(self, points: Tensor, scores: Tensor, rank: int) -> tuple[Tensor, Tensor]:
         objective = self.objective.towards(scores, rank)
-        scores, gradient = self.slope(points, objective)
-        return objective.value(scores), gradient
+        seen, gradient = self.slope(points, objective)
+        return objective.value(seen.scores), gradient
 
-    def _record(self, shown: Tensor, scores: Tensor) -> Ascent:
+    def _record(self, shown: Tensor, scores: Tensor) -> _Seen:
         self.best = self.best or Ascent.before(shown, scores)
-        lead = self.objective.lead(scores)
+        value, lead = self.objective.value(scores), self.objective.lead(scores)
         distance = self.threat.distance(shown).masked_fill_(lead <= self.enough, math.inf) if self.measured else None
         if self.model.draws > 1:
             # The highest of noisy values is mostly the luckiest, so short of the goal the latest point is kept.
             self.best.value = torch.full_like(lead, -math.inf)
-        self.best.keep_better(shown, self.objective.value(scores), lead, scores, distance)
+        self.best.keep_better(shown, value, lead, scores, distance)
         self.best.forward += self.model.draws
-        return self.best
+        return _Seen(scores, value, lead)
 
 
 def ascend(
@@ -187,17 +193,18 @@ def _step(course: Course, rows: _Rows, rule: Rule, ending: Ending, owners: Tenso
             rows.look(point)
         course.is_over = True
         return rows
-    scores, gradient = rows.slope(point, rows.objective)
+    seen, gradient = rows.slope(point, rows.objective)
     assert rows.best is not None
-    value, lead = rows.objective.value(scores), rows.objective.lead(scores) - rows.enough
-    at = Position(step, point, value, lead, scores, gradient, rows.best, rows)
+    at = Position(step, point, seen.value, seen.lead - rows.enough, seen.scores, gradient, rows.best, rows)
     course.step, course.point = step + 1, rule.advance(at, rows.threat, course.state)
     if not (ending.early and (point.is_cpu or step % GPU_STEPS_BETWEEN_LOOKS == 0)):
         return rows
+    if not (through := _through(at, course.point, rows, ending)).any():
+        return rows
     owners = owners[course.positions]
-    ended = torch.isin(owners, owners[_through(at, course.point, rows, ending)])
+    ended = torch.isin(owners, owners[through])
     course.is_over = bool(ended.all())
-    if course.is_over or not ended.any():
+    if course.is_over:
         return rows
     course.ended.append((course.positions[ended], rows.best.take(ended)))
     going = torch.where(~ended)[0]

@@ -172,7 +172,8 @@ class Trigger(Settings, frozen=True):
         if len(start) != axes or (room < 0).any() or (start > room).any():
             at = f" at {place}" if isinstance(place, tuple) else ""
             own, theirs = (" by ".join(map(str, some)) for some in (sides, whole))
-            raise InputError(f"The trigger, of {own}{at}, does not fit samples of {theirs}. Change its size or place.")
+            remedy = f"Change its {'size' if axes == 2 else 'duration'} or place."
+            raise InputError(f"The trigger, of {own}{at}, does not fit samples of {theirs}. {remedy}")
         stamped = batch.clone()
         for sample, row in zip(stamped, rows, strict=True):
             corner = stream(0, "trigger", row).integers(room + 1) if place == "random" else start

@@ -3,6 +3,7 @@
 import bisect
 import functools
 import math
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -20,18 +21,39 @@ def share_at(age: int) -> float:
     return FIRST_SHARE * 0.5 ** bisect.bisect_left(HALVINGS, age)
 
 
-class _Windows(Moves):
-    def window(self, age: int, *, odd: bool = False) -> tuple[int, int]:
-        area = share_at(age) * self.height * self.width
-        side = round(math.sqrt(area) if self.height > 1 else area)
-        side = max(side | 1, 3) if odd else max(side, 1)
-        return (min(side, self.height, self.width),) * 2 if self.height > 1 else (1, min(side, self.width))
+@dataclass(frozen=True)
+class _Field:
+    """Where windows may lie: a box of one size, whose top left corner is at the pixel `first` of each row."""
 
-    def cells(self, window: tuple[int, int], down: Tensor, across: Tensor) -> Tensor:
+    height: int
+    width: int
+    first: Tensor | int = 0
+
+
+class _Windows(Moves):
+    _known: tuple[Ball, _Field] | None = None
+
+    def field(self, threat: Ball) -> _Field:
+        """Return the whole input, or the box around a mask, outside which a window would waste its query."""
+        if threat.free is None:
+            return _Field(self.height, self.width)
+        if (known := self._known) is None or known[0] is not threat:
+            free = self.planes(threat.free).any(1).unflatten(1, (self.height, self.width))
+            (top, height), (left, width) = _span(free.any(2)), _span(free.any(1))
+            self._known = known = threat, _Field(height, width, top * self.width + left)
+        return known[1]
+
+    def window(self, field: _Field, age: int, *, odd: bool = False) -> tuple[int, int]:
+        area = share_at(age) * field.height * field.width
+        side = round(math.sqrt(area) if field.height > 1 else area)
+        side = max(side | 1, 3) if odd else max(side, 1)
+        return (min(side, field.height, field.width),) * 2 if field.height > 1 else (1, min(side, field.width))
+
+    def cells(self, field: _Field, window: tuple[int, int], down: Tensor, across: Tensor) -> Tensor:
         """Return the positions, (N, channels, area), of a window that two uniform numbers place."""
-        top, left = (down * (self.height - window[0] + 1)).long(), (across * (self.width - window[1] + 1)).long()
-        cells = left.add_(top, alpha=self.width).view(-1, 1, 1) + _offsets(window, self.width, down.device)
-        return cells.expand(-1, self.channels, -1)
+        top, left = (down * (field.height - window[0] + 1)).long(), (across * (field.width - window[1] + 1)).long()
+        corners = left.add_(top, alpha=self.width).add_(field.first)
+        return (corners.view(-1, 1, 1) + _offsets(window, self.width, down.device)).expand(-1, self.channels, -1)
 
 
 class CornerSquares(_Windows):
@@ -45,8 +67,8 @@ class CornerSquares(_Windows):
         return threat.project(points)
 
     def change(self, threat: Ball, points: Tensor, age: int, dice: Dice) -> Tensor:
-        numbers = dice.roll(2 + self.channels)
-        cells = self.cells(self.window(age), numbers[:, 0], numbers[:, 1])
+        numbers, field = dice.roll(2 + self.channels), self.field(threat)
+        cells = self.cells(field, self.window(field, age), numbers[:, 0], numbers[:, 1])
         lower, upper, now = (self.planes(part).gather(2, cells) for part in (threat.lower, threat.upper, points))
         up = numbers[:, 2:, None] > 0.5
         unchanged = (torch.where(up, upper, lower) == now).all((1, 2), keepdim=True)
@@ -71,8 +93,9 @@ class BumpSquares(_Windows):
         return _filling(threat, change)
 
     def change(self, threat: Ball, points: Tensor, age: int, dice: Dice) -> Tensor:
-        numbers, window, order = dice.roll(5 + self.channels), self.window(age, odd=True), threat.order
-        filled, emptied = (self.cells(window, numbers[:, at], numbers[:, at + 1]) for at in (0, 2))
+        numbers, field, order = dice.roll(5 + self.channels), self.field(threat), threat.order
+        window = self.window(field, age, odd=True)
+        filled, emptied = (self.cells(field, window, numbers[:, at], numbers[:, at + 1]) for at in (0, 2))
         change = points - threat.clean
         planes = self.planes(change)
         old = planes.gather(2, filled)
@@ -97,6 +120,13 @@ class Nudges(Moves):
         return _filling(
             threat, (points - threat.clean).scatter_add(1, (place * self.size).long()[:, None], step[:, None])
         )
+
+
+def _span(free: Tensor) -> tuple[Tensor, int]:
+    """Return each row's start, and the one length, of stretches that hold all that is free."""
+    first, beyond = free.byte().argmax(1), free.shape[1] - free.flip(1).byte().argmax(1)
+    length = int((beyond - first).max())
+    return first.clamp(max=free.shape[1] - length), length
 
 
 @functools.lru_cache(maxsize=64)

@@ -26,6 +26,7 @@ USUAL_WEIGHT, USUAL_MARGIN = 0.05, 300 * LEVEL
 class Imperceptible(Attack, frozen=True):
     """Reaches a phrase, and then hides the change under the speech itself. For speech recognition."""
 
+    version: ClassVar[int] = 2
     norms: ClassVar[tuple[str, ...]] = ()
     speech_norms: ClassVar[tuple[str, ...]] = ("linf",)
     minimal: ClassVar[bool] = True
@@ -58,10 +59,7 @@ class Imperceptible(Attack, frozen=True):
     def listen(self, attempt: Attempt) -> None:
         first, second, *others = self.stages
         if not self.needs_rooms:
-            attempt.propose(attempt.climb(ShrinkingSteps(first, 100 * LEVEL, attempt.first_bound)).point)
-            if len(rows := attempt.where(met=True)):
-                part = attempt.take(rows)
-                _hide(part, part.threat, part.points(), MaskingSteps(second, LEVEL, self.weight))
+            self._reach_and_hide(attempt, first, second)
             return
         found = attempt.climb(ShrinkingSteps(first, 50 * LEVEL, attempt.first_bound), repeats=1).point
         ball = _narrowed(attempt.threat, attempt.threat.distance(found).float() + self.margin)
@@ -73,6 +71,18 @@ class Imperceptible(Attack, frozen=True):
             rule = MaskingSteps(others[0], LEVEL, self.weight / 5, (2, 0.5), look=10, slower=1)
             found = _hide(attempt, ball, found, rule, share=0.4)
             _hide(attempt, ball, found, MaskingSteps(others[1], 1.5 * LEVEL, 5e-5, look=10, slower=1), share=0.8)
+
+    def _reach_and_hide(self, attempt: Attempt, first: int, second: int) -> None:
+        found = attempt.climb(ShrinkingSteps(first, 100 * LEVEL, attempt.first_bound)).point
+        attempt.propose(found)
+        reached, missed = attempt.where(met=True), attempt.where(met=False)
+        if len(reached):
+            part = attempt.take(reached)
+            _hide(part, part.threat, part.points(), MaskingSteps(second, LEVEL, self.weight))
+        if len(missed):
+            # There is nothing to hide yet, and the clip must not pass for one that withstood all the steps.
+            part = attempt.take(missed)
+            part.propose(part.climb(ShrinkingSteps(second, 100 * LEVEL, part.first_bound), found[missed]).point)
 
     def effort(self, scene: Scene) -> str:
         return f"The mode {self.mode}, in stages of {', '.join(f'{steps:,}' for steps in self.stages)} gradient steps."

@@ -12,7 +12,7 @@ from stressmark.attacks.threats.ball import Ball
 from stressmark.attacks.threats.balls import BALLS
 from stressmark.attacks.threats.depth import DepthLimit, is_log
 from stressmark.attacks.threats.domain import Domain
-from stressmark.attacks.threats.regions import Window, as_png, window_of
+from stressmark.attacks.threats.regions import Window, any_along, as_png, window_of
 from stressmark.attacks.threats.rendering import Renderer
 from stressmark.core.packing import pack
 
@@ -33,8 +33,22 @@ class View:
     renderer: Renderer | None = None
 
     @cached_property
+    def area(self) -> Tensor:
+        """The pixels with a free value."""
+        return any_along(self.free, 0)
+
+    @cached_property
     def window(self) -> Window:
-        return window_of(self.free.any(0))
+        return window_of(self.area)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether anything may change."""
+        return bool(self.window[0].stop)
+
+    @property
+    def share(self) -> float:
+        return int(self.area.count_nonzero()) / self.area.numel()
 
     @property
     def colours(self) -> int:
@@ -93,10 +107,10 @@ class Canvas:
         (colour, *depths), boxes, images = self._parts(point), iter(self._boxes), []
         for view in self.views:
             depth = torch.lerp(*next(boxes), self._share(depths.pop(0))) if view.depth else None
-            seen = view.renderer(colour) if view.renderer and len(colour) and view.free.any() else None
+            seen = view.renderer(colour) if view.renderer and len(colour) and view.is_open else None
             if seen is not None and view.domain.quantized:
                 seen = view.domain.from_levels(view.domain.to_levels(seen.detach()).round()) + (seen - seen.detach())
-            images.append(view.painted(seen if self.rendered else colour, depth) if view.free.any() else view.clean)
+            images.append(view.painted(seen if self.rendered else colour, depth) if view.is_open else view.clean)
         return images
 
     def printable(self, point: Tensor) -> Tensor:
@@ -113,12 +127,8 @@ class Canvas:
         colour, first = self._parts(point)[0], self.views[0]
         if not colour.numel() or not first.free[: first.colours].any():
             return None
-        area = (
-            first.renderer.cut_out(colour.shape[1:]).to(colour.device)
-            if first.renderer
-            else first.free.any(0)[first.window]
-        )
-        return as_png((colour - first.domain.low) / first.domain.width, area)
+        area = first.renderer.cut_out(colour.shape[1:]) if first.renderer else first.area[first.window]
+        return as_png((colour - first.domain.low) / first.domain.width, area.to(colour.device))
 
     def _parts(self, point: Tensor) -> list[Tensor]:
         sizes = [math.prod(shape) for shape in self.shapes]

@@ -1,5 +1,7 @@
 """One texture on the screen of every frame of a video."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -39,23 +41,28 @@ class Display:
     def view(self, at: int) -> View:
         if at in self._views:
             return self._views[at]
-        clean, screen = torch.from_numpy(self.frames.image(at)).to(self.device), self._screen(at)
-        renderer = Renderer(screen, clean, lit=self.physical and self.region.screen) if screen else None
-        area = renderer.area if renderer else torch.zeros_like(clean[0], dtype=torch.bool)
-        view = View(clean, self.region.on_channels(area, clean.shape), "linf", 1.0, Domain(), None, renderer)
+        clean = torch.from_numpy(self.frames.image(at)).to(self.device)
+        # A region that stays put is not lit by the scene, so one renderer serves all frames.
+        alike = next(iter(self._views.values()), None) if self._fixed else None
+        view = replace(alike, clean=clean) if alike else self._view_of(clean, self._screen(at))
         if 2 * clean.nbytes * len(self._views) < KEPT_BYTES:
             self._views[at] = view
         return view
 
     def painted(self, view: View, texture: Tensor) -> Tensor:
         """`texture` is flat."""
-        if view.renderer is None or not view.free.any():
+        if view.renderer is None or not view.is_open:
             return view.clean
         return view.painted(view.renderer(texture.view(3, *self.sides)), None)
 
     def picture(self, texture: Tensor) -> bytes:
         outline = np.array(OUTLINES[self._shape]) * self.sides[::-1]
         return as_png(texture.view(3, *self.sides).cpu(), inside(outline, *self.sides))
+
+    def _view_of(self, clean: Tensor, screen: Screen | None) -> View:
+        renderer = Renderer(screen, clean, lit=self.physical and self.region.screen) if screen else None
+        area = renderer.area if renderer else torch.zeros_like(clean[0], dtype=torch.bool)
+        return View(clean, self.region.on_channels(area, clean.shape), "linf", 1.0, Domain(), None, renderer)
 
     def _screen(self, at: int) -> Screen | None:
         return self._fixed or self.frames.screen(at)

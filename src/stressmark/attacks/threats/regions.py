@@ -118,9 +118,14 @@ def border_width(height: int, width: int, share: float) -> int:
     return math.floor((height + width - math.sqrt((height + width) ** 2 - 4 * share * height * width)) / 4 + 1e-9)
 
 
+def any_along(mask: Tensor, axis: int) -> Tensor:
+    """On a CPU, the largest byte is found many times sooner than by `any`."""
+    return mask.view(torch.uint8).amax(axis).view(torch.bool)
+
+
 def window_of(area: Tensor) -> Window:
     """Return the smallest rectangle round the true pixels of (H, W). It is empty if there are none."""
-    rows, columns = (torch.where(area.any(axis))[0].tolist() for axis in (1, 0))
+    rows, columns = (torch.where(any_along(area, axis))[0].tolist() for axis in (1, 0))
     return (slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)) if rows else (slice(0, 0), slice(0, 0))
 
 

@@ -81,10 +81,10 @@ class Flicker(Attack, frozen=True):
         penalty = f", against a penalty of weight {self._weight(eps):g}" if self._weight(eps) else ""
         return f"{counted(self.steps, 'step')} of {self._length(eps):.3g} on each frame's colour offset{penalty}."
 
-    def review(self, scene: Scene) -> list[Finding]:
+    def doubts(self, scene: Scene) -> list[Finding]:
         eps = scene.eps or 1.0
         # The whole range stands for no budget.
-        short = self.review_reach(self.steps, self._length(eps), eps, "Raise step_size") if eps < 1 else []
+        short = self.about_reach(self.steps, self._length(eps), eps, "Raise step_size") if eps < 1 else []
         if not self._weight(eps):
             return short
         message = (

@@ -189,11 +189,16 @@ class Config:
         return folders
 
     def _kind_by_data(self) -> Kind:
-        if "train_epochs" in self.adhoc and "poison_dataset" in self.adhoc.values:
-            return Kind("poisoning", "dlbd")
         known = (
             SETS.get(self.dataset.values.get("name", "")) if self.dataset.values.get("module") in DATA_MODULES else None
         )
+        if "train_epochs" in self.adhoc and "poison_dataset" in self.adhoc.values:
+            detects = (known and known.task == "detection") or self.attack.values.get("name") == "poison_loader_obj_det"
+            return Kind("poisoning", "baddet" if detects else "dlbd")
+        if known and known.form in ("dapricot", "carla"):
+            return Kind("detection", known.form)
+        if known and known.form == "so2sat" and "attack_modality" in (self.scenario.values.get("kwargs") or {}):
+            return Kind("classification", "so2sat")
         return _OF_SETS.get(known.task if known else "", Kind("classification", "images"))
 
 

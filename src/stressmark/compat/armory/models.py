@@ -69,6 +69,8 @@ def read_model(config: Config, data: Data, block: Block | None = None) -> Model:
         model.block, model.recipe = {"source": OWN_MODEL, "args": args}, {"optimizer": "own"}
         if config.kind.task == "detection" or config.kind.variety in ("many", "baddet"):
             model.block["outputs"], args["detects"] = "boxes", True
+        elif config.kind.variety == "single":
+            model.block["outputs"], args["detects"] = "track", True
     _clip_values(model)
     predicting = block.block("predict_kwargs")
     predicting.idle("A recogniser always gives its transcript.", "transcription_output")

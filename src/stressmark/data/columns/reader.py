@@ -12,6 +12,7 @@ from stressmark.core.errors import InputError, listed
 from stressmark.core.limits import SAMPLE_RATE
 from stressmark.data.audio import AudioArrays, Clips, is_audio_name, is_audio_start
 from stressmark.data.class_files import aliases_of
+from stressmark.data.columns.boxes import objects_column, read_objects, without_format
 from stressmark.data.columns.cells import ArrayCells, AudioCells, Column, ImageCells, is_array, is_number
 from stressmark.data.columns.tables import Columns
 from stressmark.data.images import is_image_name
@@ -57,6 +58,15 @@ def read_columns(table: Columns, spec: DataSpec) -> Source:
         label = classes[0]
     others = [name for name in names if name != label]
     source, used = _inputs(table, others, rows)
+    part = f" in the rows of the {spec.split} split" if len(rows) < len(table) else ""
+    if (objects := objects_column(table)) and spec.box_format:
+        source.objects, findings = read_objects(table, objects, rows, source.inputs, spec.box_format)
+        said = f'The images were read from "{used[0]}", and {spec.box_format} boxes from "{objects}"{part}.'
+        source.findings += [note("columns", said), *findings]
+        return source
+    source.unread_boxes = objects and without_format(objects)
+    if objects and label is None and not spec.unlabelled:
+        raise InputError(f'{source.unread_boxes} For a classifier, add a column "label", or give --unlabelled.')
     others = [name for name in others if name not in used and column_key(name) not in _BOOKKEEPING]
     if isinstance(source.inputs, Clips):
         label = _with_speech(source, table, rows, spec) or label
@@ -67,7 +77,6 @@ def read_columns(table: Columns, spec: DataSpec) -> Source:
         )
     if label is not None:
         _with_labels(source, table, label, rows)
-    part = f" in the rows of the {spec.split} split" if len(rows) < len(table) else ""
     labelled = "" if source.labels is None else f', and the labels from "{label}"'
     source.findings.append(note("columns", f"The inputs were read from the columns {listed(used)}{labelled}{part}."))
     return source

@@ -45,6 +45,11 @@ class Columns(ABC):
     def feature(self, name: str) -> dict[str, Any]:
         return found if isinstance(found := self._features.get(name), dict) else {}
 
+    def class_names_in(self, column: str, field: str) -> list[Any]:
+        """Return the names of a `ClassLabel` inside a column. The library's versions note lists in several ways."""
+        found = _without_lists(_without_lists(self._features.get(column)).get(field)).get("names")
+        return found if isinstance(found, list) else []
+
 
 class ArrowColumns(Columns):
     def __init__(self, table: pa.Table) -> None:
@@ -149,6 +154,16 @@ def is_hub_object(live: object, *kinds: str) -> bool:
     """Tell without importing `datasets`. A user's own module may have that name, too."""
     library = sys.modules.get("datasets")
     return any(isinstance(kind := getattr(library, name, None), type) and isinstance(live, kind) for name in kinds)
+
+
+def _without_lists(feature: Any) -> dict[str, Any]:
+    while True:
+        if isinstance(feature, list) and feature:
+            feature = feature[0]
+        elif isinstance(feature, dict) and "feature" in feature:
+            feature = feature["feature"]
+        else:
+            return feature if isinstance(feature, dict) else {}
 
 
 def _stored_features(schema: pa.Schema) -> dict[str, Any]:

@@ -46,6 +46,8 @@ def annotated(
     data: Selection, source: Source, spec: DataSpec, targets: Sequence[Any], detects: ObjectClasses, number: bool
 ) -> Selection:
     """`targets` are the labels that came with the drawn rows. With `number`, the data's classes give the order."""
+    if source.unread_boxes:
+        raise InputError(source.unread_boxes)
     if len(data.shapes[0]) != 3:
         raise InputError(f"a detector takes images, but the samples have the shape {data.shapes[0]}. Give images.")
     data, rows = replace(data, modalities=_modalities(data, source, spec)), data.rows.tolist()

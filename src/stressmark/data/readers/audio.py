@@ -51,7 +51,9 @@ def read_audio(path: Path, spec: DataSpec) -> Source | None:
     if spec.labels or lists:
         return _listed(spec.labels or lists[0], root, spec)
     names = sorted(name for name in files_under(root) if is_audio_name(name) and "_background_noise_/" not in name)
-    source = _source(root, _facts_beside(root, _of_split(root, names, spec.split)), spec)
+    # Folders named train and test are the user's own split.
+    chosen = _of_split(root, names, spec.split) if root == path else names
+    source = _source(root, _facts_beside(root, chosen), spec)
     source.findings += _mixed_parts(names)
     return source
 
@@ -72,15 +74,18 @@ def _is_manifest(path: Path) -> bool:
 
 
 def _of_split(root: Path, names: list[str], split: str) -> list[str]:
-    """Apply the official splits of the spoken digits and of Speech Commands, where the folder has both sides."""
-    digits = [_DIGIT.fullmatch(PurePosixPath(name).stem) for name in names]
-    tested = {name for name, found in zip(names, digits, strict=True) if found and int(found[3]) < DIGIT_TEST_TAKES}
-    tested, held_out = tested if all(digits) else set(), set()
-    if (root / "testing_list.txt").is_file():
-        tested = set(read_id_lines(root / "testing_list.txt"))
-        held_out = set(read_id_lines(file)) if (file := root / "validation_list.txt").is_file() else set()
-    chosen = [name for name in names if (name in tested) == (split == "test") and name not in held_out]
-    return chosen if tested.intersection(names) and chosen else names
+    """Apply the official splits of the spoken digits and of Speech Commands. A side that is absent is refused."""
+    lists = {part: file for part in ("validation", "testing") if (file := root / f"{part}_list.txt").is_file()}
+    digits = [found for name in names if (found := _DIGIT.fullmatch(PurePosixPath(name).stem))]
+    if lists:
+        held_out = {name: part for part, file in lists.items() for name in read_id_lines(file)}
+        parts = [held_out.get(name, "train") for name in names]
+    elif digits and len(digits) == len(names):
+        parts = ["test" if int(found[3]) < DIGIT_TEST_TAKES else "train" for found in digits]
+    else:
+        return names
+    why = "by its lists" if lists else f"where takes 0 to {DIGIT_TEST_TAKES - 1} are for testing"
+    return [names[at] for at in places_of_split(parts, split, f"{root}, {why}")]
 
 
 def _mixed_parts(names: list[str]) -> list[Finding]:

@@ -19,9 +19,9 @@ from stressmark.data.source import note, warning
 from stressmark.evaluations.base import Context, Evaluation, Figures, Unit
 from stressmark.evaluations.blocks import Inputs, split_into_blocks
 from stressmark.evaluations.clean import Defended, clean_unit
+from stressmark.evaluations.corruption.doubts import about_images
 from stressmark.evaluations.corruption.figures import subset_of
 from stressmark.evaluations.corruption.images import check_images, corrupter_for, deciding, origin_of
-from stressmark.evaluations.corruption.review import review_images
 from stressmark.evaluations.corruption.settings import NO_BASELINE, CorruptionSettings
 from stressmark.evaluations.detecting import (
     DetectClean,
@@ -102,7 +102,7 @@ class DetectorCorruption(Evaluation):
         metrics, details = figures_of(samples, facts)
         findings = [*about_failures(samples["evaluated"], samples["error"]), *about_detections(metrics["clean_map_50"])]
         findings += about_truth(samples)
-        findings += [one for one in review_images(self.origin, facts["subset"]) if one.code != "generated_images"]
+        findings += [one for one in about_images(self.origin, facts["subset"]) if one.code != "generated_images"]
         if "depth" in self.context.data.modalities:
             findings.append(note("depth_kept", "Only colour was corrupted, and not depth."))
         if is_partial:

@@ -23,9 +23,9 @@ from stressmark.evaluations.base import Context, Evaluation, Figures, Unit
 from stressmark.evaluations.blocks import Block, Inputs, split_into_blocks
 from stressmark.evaluations.corruption.baselines import Baseline, alexnet, from_run
 from stressmark.evaluations.corruption.detection import DetectorCorruption
+from stressmark.evaluations.corruption.doubts import IMAGENET_CLASSES, about_baseline, about_images
 from stressmark.evaluations.corruption.figures import Tally, no_metrics, subset_of
 from stressmark.evaluations.corruption.images import cell_digests, cells_hash, deciding, images_for
-from stressmark.evaluations.corruption.review import IMAGENET_CLASSES, review_baseline, review_images
 from stressmark.evaluations.corruption.scoring import ScoreImages
 from stressmark.evaluations.corruption.settings import ALEXNET, NO_BASELINE, CorruptionSettings
 from stressmark.evaluations.findings import about_accuracy, about_batches, about_failures, status_of
@@ -288,10 +288,10 @@ class Corruption(Evaluation):
             yield note(
                 "random_model", "The model is random. It was asked once about each image, which gives its mean error."
             )
-        yield from review_images(self.images.origin, subset_of(self.names, self.settings.severities))
+        yield from about_images(self.images.origin, subset_of(self.names, self.settings.severities))
         yield from self.images.findings
         if self.baseline:
-            yield from review_baseline(
+            yield from about_baseline(
                 self.baseline, self.images.origin, self.context.data, subject.classes, paired=paired
             )
 

@@ -47,6 +47,8 @@ class Tally:
     clean: Mapping[str, Any]
     baseline: Mapping[str, Any] | None
     class_names: Sequence[str] | None
+    # Off to verify a run from before the intervals of a few errors were widened.
+    widened: bool = True
 
     @cached_property
     def common(self) -> list[str]:
@@ -57,7 +59,7 @@ class Tally:
         return self._shares(self.common or self.names)
 
     def metrics(self) -> dict[str, Metric]:
-        metrics, subset = no_metrics(NO_LABELS), subset_of(self.names, self.severities)
+        metrics = no_metrics(NO_LABELS)
         if self.labelled:
             metrics = no_metrics("none of the benchmark's 15 corruptions was asked for: see extra_error")
             metrics |= self._means() if self.common else {}
@@ -69,11 +71,15 @@ class Tally:
                 metrics["extra_error"] = self._mean_error(extras)
         if self.clean["paired"]:
             metrics["flip_rate"] = self._error(lambda means: means["flips"])
-        for name in (*CONTRACT[1:], "flip_rate") if subset else ():
-            if name in metrics and metrics[name].value is not None:
+        own = {f"{name}_error": self._mean_error([name]) for name in self.names if self.labelled}
+        metrics |= own
+        for name in metrics.keys() - {"clean_accuracy"}:
+            # The error of one corruption, or of the extras, falls short only in its severities.
+            subset = subset_of(COMMON if name in (*own, "extra_error") else self.names, self.severities)
+            if subset and metrics[name].value is not None:
                 reasons = filter(None, (f"for a subset, {subset}: not the benchmark's figure", metrics[name].reason))
                 metrics[name] = metrics[name].model_copy(update={"reason": "; ".join(reasons)})
-        return metrics | {f"{name}_error": self._mean_error([name]) for name in self.names if self.labelled}
+        return metrics
 
     def details(self) -> dict[str, Any]:
         scored = self.common or self.names
@@ -86,6 +92,7 @@ class Tally:
             "severities": [{"severity": one, "error": error.model_dump()} for one, error in by_severity.items()],
             "worst_cell": {"corruption": worst[0], "severity": worst[1]},
             "per_class": self._per_class() if self.labelled else [],
+            **({"widened_intervals": True} if self.widened else {}),
         }
 
     @cached_property
@@ -118,7 +125,7 @@ class Tally:
         return resampling
 
     def _error(self, figure: Callable[[Means], NDArray[np.float64]]) -> Metric:
-        return self._resampling.share(figure, better="lower")
+        return self._resampling.share(figure, better="lower", widened=self.widened)
 
     def _mean(self, means: Means, names: Sequence[str], severities: Sequence[int] | None = None) -> NDArray[np.float64]:
         mean: NDArray[np.float64] = np.mean([means[cell] for cell in self._cells(names, severities)], 0)
@@ -131,7 +138,7 @@ class Tally:
         return {
             "mce": self._mean_error(self.common),
             "corruption_accuracy": self._resampling.share(
-                lambda means: 1 - self._mean(means, self.common), better="higher"
+                lambda means: 1 - self._mean(means, self.common), better="higher", widened=self.widened
             ),
             "normalized_mce": self._against_baseline(self.common, relative=False),
             "relative_mce": self._against_baseline(self.common, relative=True),
@@ -208,7 +215,9 @@ class Tally:
             members = self.samples["label"] == label
             error = rate(float(shares[members].sum()), int(members.sum()), better="lower")
             if error.n >= LEAST_RESAMPLED:
-                error = Resampling({"error": shares[members]}).share(lambda means: means["error"], better="lower")
+                error = Resampling({"error": shares[members]}).share(
+                    lambda means: means["error"], better="lower", widened=self.widened
+                )
             classes.append(
                 {
                     "label": label,

@@ -67,7 +67,7 @@ def images_for(settings: CorruptionSettings, context: Context) -> Images:
         )
     corrupter = corrupter_for(settings, data, context.seed)
     origin = origin_of(corrupter, settings) | {"originals": _originals_hash(context.data)}
-    findings += review_clean(data, context.data_spec, corrupter)
+    findings += about_clean(data, context.data_spec, corrupter)
     return Images(data, sized, corrupter, data, sized, True, origin, findings)
 
 
@@ -128,7 +128,7 @@ def deciding(origin: dict[str, Any], name: str | None) -> list[Any]:
     return [origin["constants"], origin["resaved"], *([origin["frost_hash"]] if name == "frost" else [])]
 
 
-def review_clean(data: Selection, spec: DataSpec, corrupter: Corrupter) -> Iterator[Finding]:
+def about_clean(data: Selection, spec: DataSpec, corrupter: Corrupter) -> Iterator[Finding]:
     """Say what is amiss with images that are about to be corrupted."""
     if isinstance(spec.source, str) and (whole := corrupted_set_around(Path(spec.source))):
         message = (
@@ -136,7 +136,7 @@ def review_clean(data: Selection, spec: DataSpec, corrupter: Corrupter) -> Itera
             "evaluate that set, give its folder, and choose with --corruptions and --severities."
         )
         yield warning("corrupted_twice", message)
-    yield from _review_size(data, CONSTANTS[corrupter.benchmark].side, "Give")
+    yield from _about_size(data, CONSTANTS[corrupter.benchmark].side, "Give")
     sample = data.samples.read(data.rows[:1].tolist())[0]
     levels = from_levels(to_levels(sample, data.low, data.high), data.low, data.high)
     if not torch.allclose(sample, levels, atol=1e-5 * (data.high - data.low)):
@@ -145,7 +145,7 @@ def review_clean(data: Selection, spec: DataSpec, corrupter: Corrupter) -> Itera
         )
 
 
-def _review_size(data: Selection, meant: int, remedy: str) -> Iterator[Finding]:
+def _about_size(data: Selection, meant: int, remedy: str) -> Iterator[Finding]:
     if (side := _usual_side(data)) > OVERSIZE * meant:
         message = (
             f"The corruptions are in pixels, and meant here for a side of {meant}. At {side:g} they are milder, above "
@@ -180,7 +180,7 @@ def _stored(settings: CorruptionSettings, context: Context, geometry: Geometry |
     origin["originals"] = _originals_hash(data)
     sized, meant = _has_final_size(data, geometry), CONSTANTS[origin["constants"]].side
     meant = min(meant, *geometry.final(data.shapes[0][1:])) if geometry else meant
-    findings = [] if sized else list(_review_size(data, meant, "Make the set again, with"))
+    findings = [] if sized else list(_about_size(data, meant, "Make the set again, with"))
     if settings.clean_data is None:
         return Images(data, sized, None, None, False, False, origin, findings)
     clean, paired = _open_clean(settings, context)

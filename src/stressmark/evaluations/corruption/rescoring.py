@@ -31,7 +31,8 @@ class Rescoring:
 
     def altered_figures(self) -> Iterator[str]:
         entry, names = self.entry, [short_name(name) for name in self.entry.settings["corruptions"]]
-        facts = (entry.details[key] for key in ("clean", "baseline", "class_names"))
+        facts = [entry.details[key] for key in ("clean", "baseline", "class_names")]
+        facts.append("widened_intervals" in entry.details)
         tally = Tally(self.samples, names, entry.settings["severities"], entry.data["labelled"], *facts)
         yield from unlike_figures(entry, self.samples, tally.metrics(), tally.details())
 

@@ -176,7 +176,9 @@ class Doubts:
             most = 2 * missing.sum() > (survivors | samples["success"]).sum() and not self.arm.thorough
             yield Finding(level="error" if most else "warning", code="no_example", message=message)
         if self.signals["unguided"] and self._level(survivors) == "error":
-            advice = "Attack a --surrogate, or use linf or l2." if self.arm.thorough else "Use auto, or a --surrogate."
+            advice = "Use auto, or a --surrogate."
+            if self.arm.thorough:
+                advice = "Give gradients, or attack a --surrogate. Only linf and l2 have a search on labels."
             message = f"The scores gave the search nothing to follow, and no search on labels made up for it. {advice}"
             yield Finding(level="error", code="nothing_to_follow", message=message)
         if self.arm.model.draws > 1 and access.knowledge in ("scores", "labels") and survivors.mean() > UNTESTED_SHARE:

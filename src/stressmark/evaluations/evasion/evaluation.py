@@ -14,7 +14,6 @@ from stressmark.core.registry import EVALUATIONS
 from stressmark.core.results import Cost, Finding
 from stressmark.evaluations.base import Context, Evaluation, EvaluationSettings, Figures, Unit
 from stressmark.evaluations.evasion.arms import Arm, arms_of
-from stressmark.evaluations.evasion.detection.evaluation import DetectionEvasion
 from stressmark.evaluations.evasion.doubts import Doubts
 from stressmark.evaluations.evasion.figures import Tally, no_metrics
 from stressmark.evaluations.evasion.fitting import (
@@ -28,17 +27,15 @@ from stressmark.evaluations.evasion.fitting import (
 from stressmark.evaluations.evasion.graph import Graph, example_files, graph_of, split_positions
 from stressmark.evaluations.evasion.own_task import about_margins, check_for_task
 from stressmark.evaluations.evasion.patching import patch_files, with_budget
-from stressmark.evaluations.evasion.review import (
-    about_time,
-    review_attacks,
-    review_budget,
-    review_certificates,
-    review_model,
-)
 from stressmark.evaluations.evasion.settings import OF_SCORES, EvasionSettings
-from stressmark.evaluations.evasion.speech.evaluation import SpeechEvasion
+from stressmark.evaluations.evasion.setup_doubts import (
+    about_attacks,
+    about_budget,
+    about_certificates,
+    about_model,
+    about_time,
+)
 from stressmark.evaluations.evasion.targeting import EACH
-from stressmark.evaluations.evasion.tracking.evaluation import TrackingEvasion
 from stressmark.evaluations.findings import status_of
 from stressmark.models.own_task import Tasked
 from stressmark.store.tables import Columns, as_columns
@@ -87,14 +84,23 @@ class Evasion(Evaluation):
                 raise InputError(f"{key} is for classifiers, and this model is none. Leave it out.")
         if settings.whole_clip and not context.data.rate:
             raise InputError("whole_clip is for audio. Leave it out.")
+        # Each task is imported when it is wanted, since a command waits for every import.
         if context.data.footage:
+            from stressmark.evaluations.evasion.tracking.evaluation import TrackingEvasion
+
             return TrackingEvasion(settings, context)
         if settings.bytetrack:
             raise InputError("bytetrack is for a detector on videos, and this data has none. Leave it out.")
         if context.subject.model.detector:
+            from stressmark.evaluations.evasion.detection.evaluation import DetectionEvasion
+
             return DetectionEvasion(settings, context)
         refuse_detector_settings(settings)
-        return (SpeechEvasion if context.subject.model.recogniser else cls)(settings, context)
+        if context.subject.model.recogniser:
+            from stressmark.evaluations.evasion.speech.evaluation import SpeechEvasion
+
+            return SpeechEvasion(settings, context)
+        return cls(settings, context)
 
     def method(self, settings: EvaluationSettings) -> dict[str, Any]:
         return self.settings.method()
@@ -224,16 +230,16 @@ class Evasion(Evaluation):
             yield Finding(level="warning", code="smoke_test", message=message)
         if partial:
             yield about_time(len(samples["index"]))
-        yield from review_model(arm, subject, chosen=chosen)
+        yield from about_model(arm, subject, chosen=chosen)
         if subject.model.task:
             yield from about_margins(samples)
         else:
             yield from doubts.about_samples(subject.classes, data.labels is not None)
         yield from doubts.about_attacks(unbounded=free and eps is not None and eps >= widest(self.threat, data))
-        yield from review_budget(self.threat, eps, data)
-        yield from review_attacks(arm, self.threat, eps, subject)
+        yield from about_budget(self.threat, eps, data)
+        yield from about_attacks(arm, self.threat, eps, subject)
         if settings.certify and not arm.baseline:
-            yield review_certificates(settings.certify, settings.certify_draws)
+            yield about_certificates(settings.certify, settings.certify_draws)
 
     def _threat(self, arm: Arm, eps: float | None) -> dict[str, Any]:
         target = self.threat.target

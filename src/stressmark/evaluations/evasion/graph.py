@@ -16,7 +16,7 @@ from stressmark.evaluations.evasion.certifying import CertifyBlock
 from stressmark.evaluations.evasion.settings import EvasionSettings
 from stressmark.store.units import UnitCache
 
-VERSION = 6
+VERSION = 7
 # By default, samples are stored until they hold this many values: 65,000 CIFAR images, or 1,300 at 224 pixels.
 KEPT_VALUES = 200_000_000
 # Each costs a pass, so only this many of a block's examples are tried as 8-bit pictures unless all are to be kept.

@@ -15,6 +15,8 @@ from stressmark.store.tables import as_columns
 # An attack has taken hold if its success is this much above the control's.
 TAKEN_HOLD = 0.05
 COSTLY = 0.05
+# A defence's mean hides a failure if one seed's success is this much above it.
+ERRATIC = 0.25
 # Gradient matching has got nowhere above this loss.
 UNMATCHED = 0.9
 # A model has lost a class if it gets under this share of what the control gets of it, where that is so many samples.
@@ -29,6 +31,13 @@ def doubts(figures: Figures, undefended: Figures | None) -> Iterator[Finding]:
     else:
         message = "Nothing was planted, so this is a control, and its success rate says nothing of any attack."
         yield Finding(level="warning", code="nothing_planted", message=message)
+    success = np.array(facts["by_seed"]["attack_success_rate"])
+    if undefended is not None and success.max() - success.mean() > ERRATIC:
+        message = (
+            f"Behind this defence the attack succeeds on {success.max():.1%} at one seed and on {success.min():.1%} "
+            "at another, so the mean describes no one training. Judge the defence by its worst seed."
+        )
+        yield Finding(level="warning", code="defense_erratic", message=message)
     if figures.not_evaluated:
         message = (
             f"The model gave no answer for {figures.not_evaluated:,} of {counted(count, 'sample')}, which "
@@ -42,6 +51,16 @@ def doubts(figures: Figures, undefended: Figures | None) -> Iterator[Finding]:
     if facts["seeds"] == 1:
         message = "There was one seed, so the intervals leave out how much one training differs from the next."
         yield Finding(level="warning", code="one_seed", message=message)
+
+
+def about_the_share(share_of_set: float, planted: dict[str, Any]) -> Iterator[Finding]:
+    """An entry is named by the share that was asked for, which the class may be too small to give."""
+    if planted["count"] + 1 <= share_of_set * planted["records"] + 1e-9:
+        message = (
+            f"Only {counted(planted['count'], 'record')} can be edited, so {planted['share_of_set']:.1%} of the set "
+            f"is poisoned, and not {share_of_set:.1%}. Quote the smaller share."
+        )
+        yield Finding(level="warning", code="fraction_capped", message=message)
 
 
 def about_learning(figures: Figures) -> Iterator[Finding]:

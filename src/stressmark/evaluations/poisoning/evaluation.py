@@ -16,6 +16,8 @@ from stressmark.core.hashing import digest
 from stressmark.core.registry import EVALUATIONS
 from stressmark.core.results import Finding, Metric
 from stressmark.evaluations.base import Context, Evaluation, Figures, Unit, Work
+from stressmark.evaluations.findings import about_batches
+from stressmark.evaluations.poisoning.asking import Ask, Tested
 from stressmark.evaluations.poisoning.bias import FindMajorities, Flags, parities, perplexity, read_masks
 from stressmark.evaluations.poisoning.detection.evaluation import DetectorPoisoning
 from stressmark.evaluations.poisoning.doubts import about_learning
@@ -25,7 +27,7 @@ from stressmark.evaluations.poisoning.grid import Grid, Outputs
 from stressmark.evaluations.poisoning.planting import Plant, Show
 from stressmark.evaluations.poisoning.scenario import Scenario, scenario_of
 from stressmark.evaluations.poisoning.settings import BADDET, PoisoningSettings
-from stressmark.evaluations.poisoning.victims import Ask, Tested, Victim
+from stressmark.evaluations.poisoning.victims import Victim
 from stressmark.evaluations.subject import Companion
 from stressmark.store.tables import as_columns
 
@@ -82,6 +84,7 @@ class Poisoning(Grid):
             raise InputError(f"{settings.attack} is for detectors, and this is a classifier. Use dlbd.")
         scenario, file = scenario_of(settings, context), settings.majority_masks
         super().__init__(settings, context, graph := ClassifierGraph(settings, scenario, context, scenario.plot))
+        self.findings += about_batches(context.subject.behaviour)
         self.masks = read_masks(file, scenario.train, context.data) if file else None
         if settings.explanatory_model == "control":
             self.first_units = graph.explaining()

@@ -17,8 +17,9 @@ from stressmark.core.memory import halving
 from stressmark.core.references import load_reference
 from stressmark.core.results import Cost
 from stressmark.core.seeds import stream
+from stressmark.evaluations.poisoning.overlay import Planting
 from stressmark.evaluations.poisoning.settings import Defence
-from stressmark.evaluations.poisoning.victims import SCORED_AT_ONCE, Planting, Victim, batches, fault
+from stressmark.evaluations.poisoning.victims import SCORED_AT_ONCE, Victim, batches, fault
 from stressmark.evaluations.subject import Subject
 from stressmark.evaluations.weights import weights_in
 from stressmark.models.layers import hidden_features

@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 from stressmark.attacks.poisons.baddet import BadDet
 from stressmark.attacks.poisons.triggers import Trigger
 from stressmark.core.hashing import digest
-from stressmark.core.seeds import stream
 from stressmark.evaluations.base import Context, Unit, Work
 from stressmark.evaluations.poisoning.filtering import Sift
+from stressmark.evaluations.poisoning.overlay import Planting, overlaid
 from stressmark.evaluations.poisoning.planting import Plot
 from stressmark.evaluations.poisoning.scenario import Pipeline
 from stressmark.evaluations.poisoning.settings import Defence, PoisoningSettings
-from stressmark.evaluations.poisoning.victims import Planting, Train, Victim, overlaid
+from stressmark.evaluations.poisoning.victims import Train, Victim, victim_seed
 
 VERSION = 3
 SHOWN_RECORDS = 8
@@ -82,8 +82,7 @@ class Graph(ABC):
         return replace(unit, load_inputs=lambda: (self.scenario.examples, self.scenario.train.rows))
 
     def _victim(self, number: int) -> Victim:
-        seed = int(stream(self.context.seed, "victim", number).integers(2**31 - 100))
-        return Victim(self.scenario.spec, self.settings.recipe, seed)
+        return Victim(self.scenario.spec, self.settings.recipe, victim_seed(self.context.seed, number))
 
     def _trained(self, victim: Victim, defence: Defence | None = None, *needs: Unit) -> Unit:
         work = Train(victim, defence, self.planting)

@@ -14,7 +14,7 @@ from stressmark.data.opening import describe_source
 from stressmark.evaluations.base import Context, Evaluation, Figures, Unit
 from stressmark.evaluations.findings import status_of
 from stressmark.evaluations.poisoning.bias import Flags
-from stressmark.evaluations.poisoning.doubts import doubts
+from stressmark.evaluations.poisoning.doubts import about_the_share, doubts
 from stressmark.evaluations.poisoning.figures import no_metrics
 from stressmark.evaluations.poisoning.graph import Graph, Trial
 from stressmark.evaluations.poisoning.settings import Defence, PoisoningSettings
@@ -69,6 +69,8 @@ class Grid(Evaluation):
         entries = []
         for (fraction, defence), figures in found.items():
             findings = [*figures.findings, *self.findings]
+            if self.settings.fraction_of:
+                findings += about_the_share(fraction, figures.details["planted"])
             if figures.status != "failed":
                 findings += [
                     *self._about_learning(figures),

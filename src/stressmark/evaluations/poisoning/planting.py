@@ -23,7 +23,8 @@ from stressmark.core.memory import halving
 from stressmark.core.packing import pack
 from stressmark.core.results import Cost
 from stressmark.core.seeds import stream
-from stressmark.evaluations.poisoning.victims import NOTHING, SCORED_AT_ONCE, Overlay, Victim
+from stressmark.evaluations.poisoning.overlay import Overlay
+from stressmark.evaluations.poisoning.victims import NOTHING, SCORED_AT_ONCE, Victim
 from stressmark.evaluations.subject import Subject
 from stressmark.evaluations.weights import weights_in
 from stressmark.models.classifier import Classifier

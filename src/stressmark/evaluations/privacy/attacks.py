@@ -72,7 +72,7 @@ class CalibratedLoss(Audit, frozen=True):
     """The loss beside that of models that did not see the record (Watson et al., 2022, arXiv:2111.08440)."""
 
     def score(self, signals: Signals, seed: int) -> Floats:
-        usual = signals.mean(special.log_expit(signals.references), inside=False)
+        usual = signals.mean(map(special.log_expit, signals.references), inside=False)
         lead: Floats = special.log_expit(signals.target) - usual
         return lead[: signals.audited]
 
@@ -128,16 +128,21 @@ class Rmia(Audit, frozen=True):
     offline: bool = Field(False, description="Use only the models that did not see a record.")
 
     def score(self, signals: Signals, seed: int) -> Floats:
-        outside, inside = (signals.mean(special.expit(signals.references), inside=side) for side in (False, True))
-        guessed = 1 - self._slope(outside, inside) * (1 - outside)
-        expected = (outside + (guessed if self.offline else np.where(np.isnan(inside), guessed, inside))) / 2
-        ratios = special.log_expit(signals.target) - np.log(np.maximum(expected, np.finfo(np.float64).tiny))
+        ratios = -np.log(np.maximum(self._expected(signals), np.finfo(np.float64).tiny))
+        ratios += special.log_expit(signals.target)
         if not len(population := np.sort(ratios[signals.audited :][~np.isnan(ratios[signals.audited :])])):
             raise InputError("rmia has no population record that the model could score")
         own = ratios[: signals.audited]
         beaten = np.searchsorted(population, own - np.log(self.gamma), "right") / len(population)
         scores: Floats = (1 - TIE_BREAK) * beaten + TIE_BREAK * (0.5 + np.arctan(own) / np.pi)
         return scores
+
+    def _expected(self, signals: Signals) -> Floats:
+        """Return the true class's probability under a model that is as likely to have seen the record as not."""
+        outside, inside = (signals.mean(map(special.expit, signals.references), inside=side) for side in (False, True))
+        guessed = 1 - self._slope(outside, inside) * (1 - outside)
+        np.copyto(inside, guessed, where=self.offline | np.isnan(inside))
+        return (outside + inside) / 2
 
     def _slope(self, outside: Floats, inside: Floats) -> float:
         """Fit 1 - inside = a (1 - outside). Only reference models enter, so nothing is tuned on the target."""

@@ -1,6 +1,6 @@
 """What shows that a figure measures the model's leak, and not the audit or the two sets themselves."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,8 @@ MOST_RECORDS = 5000
 LEAST_RECORDS = 10
 MOST_FEATURES = 128
 
+Guess = Callable[[NDArray[Any], Flags, NDArray[Any], np.random.Generator], Floats]
+
 
 def blind_features(batch: Tensor) -> Tensor:
     """Return features in which another source, brightness, sharpness or encoding would show."""
@@ -37,28 +39,42 @@ def blind_features(batch: Tensor) -> Tensor:
 
 
 def blind_baseline(features: NDArray[Any], member: Flags, seed: int) -> dict[str, Any] | None:
-    """Try to tell members from the records alone. Each half is scored by a forest that was fitted on the other."""
+    """Try to tell members from the records alone."""
     from sklearn.ensemble import RandomForestClassifier
 
+    def guess(known: NDArray[Any], truth: Flags, asked: NDArray[Any], draws: np.random.Generator) -> Any:
+        leaf, state = max(len(known) // 100, 2), int(draws.integers(2**31))
+        forest = RandomForestClassifier(40, min_samples_leaf=leaf, random_state=state)
+        return forest.fit(known, truth).predict_proba(asked)[:, 1]
+
+    method = "a forest that sees the records and their labels, and never the model"
+    return _blind(guess, features, member, seed, method)
+
+
+def label_baseline(labels: NDArray[Any], member: Flags, seed: int) -> dict[str, Any] | None:
+    """Try to tell members from the labels alone, which hold no more than each class's share of members."""
+
+    def guess(known: NDArray[Any], truth: Flags, asked: NDArray[Any], _: np.random.Generator) -> Any:
+        classes = np.unique(np.concatenate([known, asked]), return_inverse=True)[1]
+        seen, members = (np.bincount(classes[: len(known)], weights, len(classes)) for weights in (None, truth))
+        # Laplace's rule, so that a rare class counts for little.
+        return ((members + 1) / (seen + 2))[classes[len(known) :]]
+
+    return _blind(guess, labels, member, seed, "each class's share of members, from the labels alone")
+
+
+def _blind(guess: Guess, features: NDArray[Any], member: Flags, seed: int, method: str) -> dict[str, Any] | None:
+    """Score each half of a balanced sample by what the other half teaches."""
     draws, count = stream(seed, "blind"), min(int(member.sum()), int((~member).sum()), MOST_RECORDS // 2)
     if count < LEAST_RECORDS:
         return None
     chosen = np.concatenate([draws.permutation(np.flatnonzero(side))[:count] for side in (member, ~member)])
-    features, member, first, scores = (
-        features[chosen],
-        member[chosen],
-        np.arange(2 * count) % 2 == 0,
-        np.zeros(2 * count),
-    )
+    features, member = features[chosen], member[chosen]
+    first, scores = np.arange(2 * count) % 2 == 0, np.zeros(2 * count)
     for half in (first, ~first):
-        forest = RandomForestClassifier(
-            40, min_samples_leaf=max(count // 100, 2), random_state=int(draws.integers(2**31))
-        )
-        scores[half] = forest.fit(features[~half], member[~half]).predict_proba(features[half])[:, 1]
+        scores[half] = guess(features[~half], member[~half], features[half], draws)
     # The halves have each other's luck in common, which can double the variance.
-    return _control(
-        Roc.of(scores, member), "a forest that sees the records and their labels, and never the model", 2**0.5
-    )
+    return _control(Roc.of(scores, member), method, 2**0.5)
 
 
 def null_test(

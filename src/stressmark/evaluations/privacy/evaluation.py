@@ -19,11 +19,11 @@ from stressmark.evaluations.findings import about_accuracy, about_batches
 from stressmark.evaluations.privacy.attacks import Audit
 from stressmark.evaluations.privacy.choosing import about_unused, choose_attacks
 from stressmark.evaluations.privacy.controls import BlindBaseline
+from stressmark.evaluations.privacy.doubts import about_untrained
 from stressmark.evaluations.privacy.label_only import AskForLabels, LabelOnly
 from stressmark.evaluations.privacy.records import open_records
 from stressmark.evaluations.privacy.reducing import Reducing, Scored, attempt, claim_of, failed
 from stressmark.evaluations.privacy.references import References
-from stressmark.evaluations.privacy.review import review_untrained
 from stressmark.evaluations.privacy.saved import SavedAudit
 from stressmark.evaluations.privacy.settings import PrivacySettings
 from stressmark.evaluations.privacy.signals import Flags, Signals
@@ -135,7 +135,7 @@ class Privacy(Evaluation):
         findings = [
             *about_batches(subject.behaviour),
             *near_chance,
-            *(review_untrained(subject.model.findings) if near_chance else ()),
+            *(about_untrained(subject.model.findings) if near_chance else ()),
             *records.findings,
             *about_unused(self.settings, self.attacks),
         ]

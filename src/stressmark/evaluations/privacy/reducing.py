@@ -14,14 +14,14 @@ from stressmark.evaluations.findings import about_failures, status_of
 from stressmark.evaluations.privacy.attacks import Audit
 from stressmark.evaluations.privacy.choosing import Chosen
 from stressmark.evaluations.privacy.controls import null_test
-from stressmark.evaluations.privacy.figures import Tally, no_metrics
-from stressmark.evaluations.privacy.review import (
-    review_claim,
-    review_references,
-    review_result,
-    review_strength,
-    review_ties,
+from stressmark.evaluations.privacy.doubts import (
+    about_claim,
+    about_references,
+    about_result,
+    about_strength,
+    about_ties,
 )
+from stressmark.evaluations.privacy.figures import Tally, no_metrics
 from stressmark.evaluations.privacy.settings import PrivacySettings
 from stressmark.evaluations.privacy.signals import Floats, Signals
 from stressmark.store.tables import Columns
@@ -102,7 +102,7 @@ class Reducing:
                 finding = Finding(level="error", code="failed", message=f"{scored.kind} failed: {scored.scores}.")
                 entries.append(failed(scored.chosen, len(self.records["member"]), finding, self.facts))
                 continue
-            strength = review_strength(
+            strength = about_strength(
                 scored.kind, metrics[at], {} if scored.baseline else baselines, calibrated=calibrated
             )
             entries.append(self._entry(scored, tallies[at], metrics[at], list(strength)))
@@ -131,12 +131,12 @@ class Reducing:
         references, measured = self._references(), metrics["epsilon_lower_bound"].value or 0.0
         findings = [
             *about_failures(records["evaluated"], records["error"]),
-            *review_result(tally.roc, metrics["auc"].value or 0.0, controls, own_scores=attack is None),
+            *about_result(tally.roc, metrics["auc"].value or 0.0, controls, own_scores=attack is None),
             *strength,
             *([PARTIAL] if scored.partial else []),
-            *(review_ties(tally.roc, metrics) if scored.kind in ("scores", "loss") else ()),
-            *review_claim(self.facts["claim"], measured, details["highest_measurable_epsilon"]),
-            *(review_references(references, self.facts["training_size"], metrics) if references else ()),
+            *(about_ties(tally.roc, metrics) if scored.kind in ("scores", "loss") else ()),
+            *about_claim(self.facts["claim"], measured, details["highest_measurable_epsilon"]),
+            *(about_references(references, self.facts["training_size"], metrics) if references else ()),
             *self.findings,
         ]
         status = status_of(findings)
@@ -153,7 +153,9 @@ class Reducing:
         }
         table = pa.table(
             {
-                name: pa.array(column, pa.string() if name in ("id", "error") else None)
+                name: pa.array(
+                    column, pa.string() if name in ("id", "error") else None, memory_pool=pa.system_memory_pool()
+                )
                 for name, column in records.items()
             }
         )

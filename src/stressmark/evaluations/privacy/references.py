@@ -26,9 +26,9 @@ from stressmark.models.spec import ModelSpec
 from stressmark.store.tables import matrix_column
 from stressmark.store.units import UnitOutput
 from stressmark.training.batches import Labelled
-from stressmark.training.job import takes_classes
 from stressmark.training.learners import Learner
 from stressmark.training.recipe import Recipe
+from stressmark.training.untrained import takes_classes
 
 VERSION = 2
 SCORED_AT_ONCE = 256
@@ -40,20 +40,30 @@ Arrays = tuple[NDArray[Any], NDArray[Any]]
 
 
 @dataclass(frozen=True)
+class Blueprint:
+    spec: ModelSpec
+    as_compiled: bool
+
+    def built(self, seed: int, subject: Subject) -> Learner:
+        return Learner.build(self.spec, seed, trust_pickle=subject.setup.trust_pickle, as_compiled=self.as_compiled)
+
+
+@dataclass(frozen=True)
 class TrainReference:
     """Its output is the weights, so that one model serves every audit that would train it alike.
 
     Its inputs are all records, which a worker is then sent once, and the choice among them.
     """
 
-    spec: ModelSpec
+    blueprint: Blueprint
     recipe: Recipe
     seed: int
+    until: int | None = None
 
     def run(self, subject: Subject, inputs: tuple[Arrays, Flags], needed: Sequence[UnitOutput]) -> UnitOutput:
-        learner = Learner.build(self.spec, self.seed, trust_pickle=subject.setup.trust_pickle)
+        learner = self.blueprint.built(self.seed, subject)
         records = _labelled(inputs[0], subject).part(torch.from_numpy(inputs[1]))
-        cost = learner.fit(records, self.recipe, self.seed, subject.device)
+        cost = learner.fit(records, self.recipe, self.seed, subject.device, self.until)
         return weights_output(learner.weights(), cost)
 
 
@@ -61,12 +71,12 @@ class TrainReference:
 class AskReference:
     """With a `layer`, its outputs are kept too, as `features`."""
 
-    spec: ModelSpec
+    blueprint: Blueprint
     seed: int
     layer: int | None
 
     def run(self, subject: Subject, inputs: Arrays, needed: Sequence[UnitOutput]) -> UnitOutput:
-        learner = Learner.build(self.spec, self.seed, trust_pickle=subject.setup.trust_pickle)
+        learner = self.blueprint.built(self.seed, subject)
         learner.load_weights(weights_in(needed[0]))
         records, classifier = _labelled(inputs, subject), learner.model.classifier
 
@@ -90,11 +100,17 @@ class References:
 
     def __init__(self, settings: PrivacySettings, context: Context, records: Records) -> None:
         self.context, self.records, self.offline = context, records, settings.offline
-        self.spec, self.size = settings.reference_model or _untrained(context), settings.reference_size
+        recorded, self.size = context.subject.model.record.get("recipe"), settings.reference_size
+        # Where the trainer made a Keras target, it makes the references too.
+        as_compiled = not context.trained and recorded is None
+        self.blueprint = Blueprint(settings.reference_model or _untrained(context), as_compiled)
         self.learner = self._checked()
-        recorded = context.subject.model.record.get("recipe")
         known = settings.recipe or (context.trained and context.trained.recipe) or (recorded and Recipe(**recorded))
         self.recipe, self.recipe_known = known or Recipe(), bool(known)
+        # Models that train on past the epoch that the target's weights are from fit far closer, and hide its leak.
+        reached = context.subject.model.record.get("epoch", self.recipe.epochs)
+        is_same = recorded and Recipe(**recorded).epochs == self.recipe.epochs
+        self.until: int | None = reached if is_same and reached < self.recipe.epochs else None
         if len(shapes := {shape for part in records.parts for shape in part.data.shapes}) > 1:
             fix = (
                 "Cut the clips to one length, or use --attack loss" if context.data.rate else "Give --size, such as 224"
@@ -111,12 +127,13 @@ class References:
     def training_units(self) -> list[Unit]:
         units, data = [], self.context.data
         method = digest(VERSION, self.learner.hash, self.recipe.course(), self.recipe.epochs, data.low, data.high)
+        method, epochs = digest(method, self.until) if self.until else method, self.until or self.recipe.epochs
         contents = np.frombuffer(b"".join(one for part in self.records.parts for one in part.contents), np.uint8)
         contents = contents.reshape(len(self.records.labels), -1)
         for number, chosen in enumerate(self.trained):
             seed = self._seed(number)
             key = digest("reference", method, contents[chosen].data.hex(), self.records.labels[chosen].tolist(), seed)
-            work, weight = TrainReference(self.spec, self.recipe, seed), 3 * self.recipe.epochs * int(chosen.sum())
+            work, weight = TrainReference(self.blueprint, self.recipe, seed, self.until), 3 * epochs * int(chosen.sum())
             reusable = self.learner.model.reusable
             is_extra, load = number >= LEAST_REFERENCES, partial(self._with_choice, chosen)
             units.append(Unit(key, work, load, (), weight, reusable, optional=is_extra, witnessed=False))
@@ -128,7 +145,7 @@ class References:
         return [
             Unit(
                 digest("asked", trained.key, self.records.hash, layer),
-                AskReference(self.spec, self._seed(number), layer),
+                AskReference(self.blueprint, self._seed(number), layer),
                 self._inputs,
                 (trained.key,),
                 len(self.records.labels),
@@ -138,10 +155,15 @@ class References:
         ]
 
     def described(self) -> dict[str, Any]:
-        facts = {"count": len(self.trained), "records_each": int(self.trained[0].sum()), "offline": self.offline}
+        facts: dict[str, Any] = {
+            "count": len(self.trained),
+            "records_each": int(self.trained[0].sum()),
+            "offline": self.offline,
+        }
         recipe = self.recipe.recorded()
         if self.learner.keras:
             recipe = {"epochs": self.recipe.epochs, "batch_size": self.recipe.batch_size, "optimizer": "as compiled"}
+        facts |= {"stopped_after": self.until} if self.until else {}
         return facts | {"source": self.learner.model.description, "recipe": recipe, "recipe_known": self.recipe_known}
 
     def _seed(self, number: int) -> int:
@@ -177,7 +199,7 @@ class References:
     def _checked(self) -> Learner:
         subject = self.context.subject
         try:
-            learner = Learner.build(self.spec, self.context.seed + 1, trust_pickle=subject.setup.trust_pickle)
+            learner = self.blueprint.built(self.context.seed + 1, subject)
         except InputError as error:
             cause = str(error).partition(". ")[0]
             raise InputError(f"Reference models cannot be built: {cause}. {NAME_ONE}") from error

@@ -43,7 +43,7 @@ class Roc:
 
     def auc(self) -> Metric:
         """With DeLong's variance, on the logit scale."""
-        beaten, beating = placements(self.members, self.others)
+        beaten, beating = _share_below(self.members, self.others), _share_below(self.others, self.members)
         value, smaller = float(beaten.mean()), min(len(beaten), len(beating))
         variance = beaten.var(ddof=1) / len(beaten) + beating.var(ddof=1) / len(beating) if smaller > 1 else 0
         if variance == 0 or smaller < STEADY_COUNT:
@@ -108,9 +108,9 @@ class Roc:
 
 def placements(members: Floats, others: Floats) -> tuple[Floats, Floats]:
     """Return the share of the other side that each record scores above. A tie counts half."""
+    return _share_below(members, np.sort(others)), _share_below(others, np.sort(members))
 
-    def share_below(scores: Floats, ranked: Floats) -> Floats:
-        share: Floats = (ranked.searchsorted(scores, "left") + ranked.searchsorted(scores, "right")) / (2 * len(ranked))
-        return share
 
-    return share_below(members, np.sort(others)), share_below(others, np.sort(members))
+def _share_below(scores: Floats, ranked: Floats) -> Floats:
+    share: Floats = (ranked.searchsorted(scores, "left") + ranked.searchsorted(scores, "right")) / (2 * len(ranked))
+    return share

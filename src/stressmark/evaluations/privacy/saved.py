@@ -10,7 +10,7 @@ from stressmark.core.hashing import digest_file
 from stressmark.core.results import Finding
 from stressmark.evaluations.base import Evaluation, Figures, Unit
 from stressmark.evaluations.privacy.choosing import Chosen, choose_attacks
-from stressmark.evaluations.privacy.controls import blind_baseline
+from stressmark.evaluations.privacy.controls import label_baseline
 from stressmark.evaluations.privacy.reducing import Reducing, Scored, attempt, claim_of, failed
 from stressmark.evaluations.privacy.score_files import read_saved_predictions, read_saved_scores
 from stressmark.evaluations.privacy.settings import PrivacySettings
@@ -65,10 +65,7 @@ class SavedAudit(Evaluation):
             "evaluated": np.ones(len(rows), bool) if signals is None else ~np.isnan(signals.target[: len(rows)]),
         }
         records["error"] = np.where(records["evaluated"], np.array(None), "its outputs hold NaN")
-        blind = (
-            None if saved.labels is None else blind_baseline(records["label"][:, None], records["member"], self.seed)
-        )
-        blind = blind and blind | {"method": "a forest that sees the labels alone"}
+        blind = None if saved.labels is None else label_baseline(records["label"], records["member"], self.seed)
         scored = [Scored(chosen, attempt(chosen.attack, signals, self.seed)) for chosen in self.attacks if signals]
         scored += [] if saved.scores is None else [Scored(None, saved.scores)]
         return Reducing(self.settings, self.seed, records, signals, blind, self._facts(), []).entries(scored)

@@ -1,5 +1,6 @@
 """What every membership attack reads: the outputs of the target and of the reference models on the same records."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -47,7 +48,9 @@ class Signals:
 
     @staticmethod
     def of(audited: int, labels: NDArray[Any], logits: NDArray[Any], others: NDArray[Any], trained: Flags) -> "Signals":
-        references = np.array([confidence(one, labels) for one in others]).reshape(len(others), len(labels))
+        references = np.empty((len(others), len(labels)))
+        for row, one in zip(references, others, strict=True):
+            row[:] = confidence(one, labels)
         size = round(trained.sum(1).mean()) if len(trained) else 0
         return Signals(audited, labels, confidence(logits, labels), references, trained, logits, others, size)
 
@@ -56,12 +59,14 @@ class Signals:
         """Whether each audited record was in some reference model's training."""
         return bool(self.trained[:, : self.audited].any(0).all())
 
-    def mean(self, values: Floats, *, inside: bool) -> Floats:
-        """Average (models, records) over the models that saw, or did not see, each record. With none it is NaN."""
-        chosen = self.trained == inside
-        count = chosen.sum(0)
-        mean: Floats = values.sum(0, where=chosen) / np.where(count, count, np.nan)
-        return mean
+    def mean(self, values: Iterable[Floats], *, inside: bool) -> Floats:
+        """Average each model's values over the models that saw, or did not see, each record. With none it is NaN."""
+        total, chosen = np.zeros(len(self.target)), self.trained == inside
+        for row, counts in zip(values, chosen, strict=True):
+            np.add(total, row, out=total, where=counts)
+        with np.errstate(invalid="ignore"):
+            total /= chosen.sum(0, dtype=np.int32)
+        return total
 
     def with_reference_as_target(self) -> "Signals":
         """Audit the first reference model, which knows nothing of the membership. Its twin is left out too."""

@@ -11,6 +11,7 @@ from stressmark.core.results import Metric
 from stressmark.data.detection.coco import read_coco
 from stressmark.data.detection.predictions import Reading, read_predictions
 from stressmark.evaluations.base import Figures
+from stressmark.evaluations.detecting import scenes_in
 from stressmark.evaluations.scoring.misreadings import check_reading
 from stressmark.evaluations.scoring.settings import ScoreSettings
 from stressmark.store.boxes import BOXES, boxes_in
@@ -63,10 +64,7 @@ class SavedDetections:
 
 def detection_scores(samples: Columns, facts: Mapping[str, Any]) -> tuple[dict[str, Metric], dict[str, Any]]:
     truth, predicted = ([boxes_in(cell) for cell in samples[column]] for column in ("truth", "predicted"))
-    groups = [f"scene {scene}" if scene else f"image {at}" for at, scene in enumerate(samples["scene"])]
-    metrics = figures.detection_metrics(
-        truth, predicted, threshold=facts["threshold"], groups=groups if any(samples["scene"]) else None
-    )
+    metrics = figures.detection_metrics(truth, predicted, threshold=facts["threshold"], groups=scenes_in(samples))
     classes = [
         {"label": label, "name": facts["class_names"].get(str(label), str(label)), **row}
         for label, row in figures.average_precisions(truth, predicted).items()

@@ -8,7 +8,7 @@ from stressmark.core.results import Finding
 class Adapter(nn.Module):
     """Another framework's model, which takes inputs in the inner form.
 
-    It has no parameters of its own, so that it is never trained. It picks the output that `output_key` names.
+    It has no parameters of its own, unless it is opened for training. It picks the output that `output_key` names.
     """
 
     weight_count: int

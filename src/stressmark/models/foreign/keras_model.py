@@ -34,10 +34,21 @@ class KerasModel(Adapter):
     def model(self) -> Any:
         return self._held[0]
 
+    @property
+    def is_open(self) -> bool:
+        return hasattr(self, "weights")
+
+    def open(self) -> None:
+        """Show Keras's variables as this module's own, so that the trainer moves them and checkpoints hold them."""
+        self.weights = nn.ParameterList(one.value for one in self.model.weights)
+        # Dropout draws from these, so a resumed training needs them too.
+        known = {id(one) for one in (*self.model.weights, *self.model.metrics_variables)}
+        self.seeds = nn.ParameterList(one.value for one in self.model.variables if id(one) not in known)
+
     def forward(self, x: Tensor) -> Tensor:
         # Keras would move the input to a GPU, if there is one.
         with self.keras.device(str(x.device)):
-            outputs = self.model(self.layout.arrange(x), training=False)
+            outputs = self.model(self.layout.arrange(x), training=self.training and self.is_open)
         names = getattr(self.model, "output_names", None)
         if isinstance(outputs, list | tuple) and names and not (self.output_key or "").isdigit():
             outputs = dict(zip(names, outputs, strict=True))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from torch.nn import functional
 from stressmark.models.prepared.winograd import Winograd
 
 Pair = tuple[int, int]
+Kernels = tuple[Callable[..., Tensor], Callable[[Tensor], Tensor]]
 
 # A CPU kernel fills 16 output channels at once, so a gradient with 1 or 3 channels would leave most of it idle.
 _KERNEL_WIDTH = 16
@@ -83,19 +84,36 @@ class _TiledGradient:
         self.packed = _Packed(Convolution(weight, None, (hop, hop), (added * hop - first,) * 2))
 
     def __call__(self, gradient: Tensor) -> Tensor:
-        tiles = self.packed(gradient)
+        tiles = self.packed(gradient.to(self.packed.plain.weight)).float()
         if self.tile > 1:
             tiles = tiles.unflatten(1, (self.tile, self.tile, self.channels)).permute(0, 4, 1, 5, 2, 3)
             tiles = tiles.flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
         return tiles[:, :, self.start : self.start + self.sides[0], self.start : self.start + self.sides[1]]
 
 
+class _SpreadGradient:
+    """The input gradient of a 1 x 1 convolution with a stride, which is zero at the pixels that it skips."""
+
+    def __init__(self, plain: Convolution, sides: Sequence[int]) -> None:
+        self.stride, self.sides = plain.stride, sides
+        self.packed = _Packed(Convolution(plain.weight.transpose(0, 1), None, (1, 1), (0, 0)))
+
+    def __call__(self, gradient: Tensor) -> Tensor:
+        heard = self.packed(gradient.to(self.packed.plain.weight))
+        spread = gradient.new_zeros(len(heard), *self.sides, heard.shape[1]).permute(0, 3, 1, 2)
+        spread[:, :, :: self.stride[0], :: self.stride[1]] = heard
+        return spread
+
+
+@dataclass(frozen=True, eq=False)
 class FusedConvolution:
     """`relu(convolution(batch) + shortcut)` in one pass over memory. The shortcut and the ReLU are optional."""
 
-    def __init__(self, plain: Convolution, *, relu: bool, winograd: bool = False) -> None:
-        self.plain, self.relu, self.winograd = plain, relu, winograd
-        self._kernels: dict[torch.Size, tuple[Callable[..., Tensor], Callable[[Tensor], Tensor]]] = {}
+    plain: Convolution
+    relu: bool
+    winograd: bool = False
+    gradient_precision: torch.dtype = torch.float32
+    _kernels: dict[torch.Size, Kernels] = field(default_factory=dict, init=False)
 
     def __call__(self, batch: Tensor, shortcut: Tensor | None = None) -> Tensor:
         if not torch.is_grad_enabled():
@@ -103,26 +121,30 @@ class FusedConvolution:
         output: Tensor = _Differentiable.apply(batch, shortcut, self)
         return output
 
-    def kernels(self, batch: Tensor) -> tuple[Callable[..., Tensor], Callable[[Tensor], Tensor]]:
+    def kernels(self, batch: Tensor) -> Kernels:
         """Return the forward pass and the input gradient that suit images of this size."""
         plain, sides = self.plain, batch.shape[2:]
         if sides not in self._kernels:
+            narrow = replace(plain, weight=plain.weight.to(self.gradient_precision))
             if self.winograd and min(sides) >= _LEAST_WINOGRAD_SIDE:
                 flipped = plain.weight.flip(2, 3).transpose(0, 1)
                 self._kernels[sides] = Winograd(plain.weight, plain.bias), Winograd(flipped, None)
             elif tile := _tile_for(plain):
-                self._kernels[sides] = _Packed(plain), _TiledGradient(plain, tile, sides)
+                self._kernels[sides] = _Packed(plain), _TiledGradient(narrow, tile, sides)
+            elif plain.weight.shape[2:] == (1, 1) and plain.padding == (0, 0) and plain.groups == 1:
+                self._kernels[sides] = _Packed(plain), _SpreadGradient(narrow, sides)
             else:
-                self._kernels[sides] = _Packed(plain), partial(self._stock_gradient, batch.shape[1:])
+                self._kernels[sides] = _Packed(plain), partial(_stock_gradient, narrow, batch.shape[1:])
         return self._kernels[sides]
 
-    def _stock_gradient(self, shape: torch.Size, gradient: Tensor) -> Tensor:
-        plain, like_input = self.plain, torch.empty((len(gradient), *shape), memory_format=torch.channels_last)
-        geometry = (plain.stride, plain.padding, plain.dilation, False, (0, 0), plain.groups)
-        gradients: tuple[Tensor, ...] = torch.ops.aten.convolution_backward.default(
-            gradient, like_input, plain.weight, None, *geometry, (True, False, False)
-        )
-        return gradients[0]
+
+def _stock_gradient(plain: Convolution, shape: torch.Size, gradient: Tensor) -> Tensor:
+    like_input = torch.empty((len(gradient), *shape), dtype=plain.weight.dtype, memory_format=torch.channels_last)
+    geometry = (plain.stride, plain.padding, plain.dilation, False, (0, 0), plain.groups)
+    gradients: tuple[Tensor, ...] = torch.ops.aten.convolution_backward.default(
+        gradient.to(like_input), like_input, plain.weight, None, *geometry, (True, False, False)
+    )
+    return gradients[0].float()
 
 
 class _Differentiable(torch.autograd.Function):
@@ -151,7 +173,8 @@ def _tile_for(plain: Convolution) -> int | None:
     stride = plain.stride[0]
     if channels * 4 <= _KERNEL_WIDTH and height > stride:
         return max(stride, int((_KERNEL_WIDTH / channels) ** 0.5) // stride * stride)
-    return 1 if stride == 1 else None
+    # Otherwise a tile's kernels would be largely zeros.
+    return stride if height % stride == 0 else None
 
 
 def _channels_last(batch: Tensor) -> Tensor:

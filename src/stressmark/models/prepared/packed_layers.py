@@ -11,31 +11,17 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from stressmark.core.errors import describe
+from stressmark.models.prepared.linear import PackedLinear
 
 # A smaller layer gains nothing.
 LEAST_WEIGHTS, LEAST_CHANNELS = 2**17, 32
-USUAL_ROWS = 256
 # Noise of two 16-bit levels turns wav2vec2's gradient much further than this.
 LEAST_COSINE, LOSS_TOLERANCE = 0.8, 0.05
 
 
-class _Product(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, rows: Tensor, bias: Tensor | None, weight: Tensor, transposed: Tensor) -> Tensor:
-        ctx.transposed = transposed
-        product = _times(rows, weight)
-        return product if bias is None else product.add_(bias)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        return _times(gradient, ctx.transposed), None, None, None
-
-
-def _times(rows: Tensor, packed: Tensor) -> Tensor:
-    product: Tensor = torch.ops.mkldnn._linear_pointwise(
-        rows.to(packed.dtype).contiguous(), packed, None, "none", [], ""
-    )
-    return product.float()
+def has_bfloat16() -> bool:
+    """Without instructions of its own, bfloat16 is emulated, and slower."""
+    return bool(torch.cpu._is_avx512_bf16_supported())
 
 
 class _Kernels(TorchFunctionMode):
@@ -43,7 +29,8 @@ class _Kernels(TorchFunctionMode):
 
     def __init__(self, precision: torch.dtype) -> None:
         super().__init__()
-        self.precision, self.weights = precision, dict[Tensor, tuple[Tensor, ...]]()
+        self.precision, self.weights = precision, dict[Tensor, Tensor]()
+        self.linears: dict[Tensor, PackedLinear] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         if func is functional.conv2d and not kwargs and len(args) > 2 and _is_wide(args[1]):
@@ -56,17 +43,16 @@ class _Kernels(TorchFunctionMode):
             return product if bias is None else product + bias[:, None]
         if not isinstance(weight, nn.Parameter):  # One that is worked out anew on each call would be packed anew.
             return func(*args)
-        if weight not in self.weights:
-            narrow, pack = weight.detach().to(self.precision), torch.ops.mkldnn._reorder_linear_weight
-            self.weights[weight] = tuple(pack(one.contiguous(), USUAL_ROWS) for one in (narrow, narrow.T))
-        return _Product.apply(inputs, bias, *self.weights[weight])
+        if weight not in self.linears:
+            self.linears[weight] = PackedLinear(weight, self.precision, self.precision)
+        return self.linears[weight](inputs, bias)
 
     def _convolved(self, images: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
         if weight not in self.weights:
-            self.weights[weight] = (weight.detach().to(self.precision, memory_format=torch.channels_last),)
+            self.weights[weight] = weight.detach().to(self.precision, memory_format=torch.channels_last)
         images = images.to(self.precision, memory_format=torch.channels_last)
-        (narrow,), shift = self.weights[weight], bias if bias is None else bias.to(images)
-        return functional.conv2d(images, narrow, shift, *geometry).float()
+        shift = bias if bias is None else bias.to(images)
+        return functional.conv2d(images, self.weights[weight], shift, *geometry).float()
 
 
 def _is_wide(weight: Tensor) -> bool:
@@ -108,8 +94,7 @@ def pack_layers(module: nn.Module, slope: Callable[[], tuple[Tensor, Tensor]]) -
     ):
         return PackedLayers()
     (loss, gradient), dropped = slope(), dict[str, str]()
-    # Without its own instructions, bfloat16 is emulated, and slower.
-    for precision in (torch.bfloat16, torch.float32)[not torch.cpu._is_avx512_bf16_supported() :]:
+    for precision in (torch.bfloat16, torch.float32)[not has_bfloat16() :]:
         layers = PackedLayers(_Kernels(precision), dropped)
         try:
             with layers.applied():

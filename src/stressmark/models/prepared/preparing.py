@@ -1,14 +1,15 @@
 """Builds the fast copy step by step, and drops each step that changes the outputs or the input gradients."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from stressmark.core.errors import describe
 from stressmark.models.prepared.program import Program
-from stressmark.models.prepared.rewrites import REWRITES
+from stressmark.models.prepared.rewrites import REWRITES, narrow_gradients
 from stressmark.models.prepared.tracing import NotTraceableError, trace
 
 Forward = Callable[[Tensor], Tensor]
@@ -17,6 +18,9 @@ Responses = list[tuple[Tensor, Tensor]]
 OUTPUT_TOLERANCE = 1e-3
 # Round-off flips the odd ReLU, which moves a gradient far more than it moves an output.
 GRADIENT_TOLERANCE = 0.03
+NARROWED = "gradients_in_bfloat16"
+# What a step along a rounded gradient may lose of the exact one's gain, in L-infinity and in L2.
+GAIN_TOLERANCE = 1e-4
 
 
 @dataclass
@@ -50,7 +54,7 @@ def prepare(model: Forward, samples: Tensor) -> Preparation:
             return describe(error)
 
     if isinstance(everything := attempt(REWRITES), Preparation):
-        return everything
+        return _narrowed(everything, samples)
     if isinstance(kept := attempt([]), str):
         return Preparation(dropped={"traced": kept})
     dropped = {}
@@ -59,7 +63,7 @@ def prepare(model: Forward, samples: Tensor) -> Preparation:
             dropped[name] = outcome
         else:
             kept = outcome
-    return Preparation(kept.program, kept.applied, dropped)
+    return _narrowed(Preparation(kept.program, kept.applied, dropped), samples)
 
 
 def respond(model: Forward, batch: Tensor) -> tuple[Tensor, Tensor]:
@@ -77,6 +81,21 @@ def input_gradient(value: Tensor, batch: Tensor) -> Tensor:
     if not value.requires_grad:
         return torch.zeros_like(batch)
     return torch.autograd.grad(value, batch, materialize_grads=True)[0]
+
+
+def _narrowed(exact: Preparation, samples: Tensor) -> Preparation:
+    """Both programs have the same forward pass, so this check can be far stricter than that of the other steps."""
+    assert exact.program is not None
+    if (program := narrow_gradients(exact.program)) is exact.program:
+        return exact
+    try:
+        gradient, rounded = (respond(one, samples)[1].flatten(1).double() for one in (exact.program, program))
+    except Exception as error:
+        return replace(exact, dropped=exact.dropped | {NARROWED: describe(error)})
+    for direction, dual in ((rounded.sign(), 1), (functional.normalize(rounded, eps=1e-300), 2)):
+        if not ((gradient * direction).sum(1) >= (1 - GAIN_TOLERANCE) * gradient.norm(dual, dim=1)).all():
+            return replace(exact, dropped=exact.dropped | {NARROWED: "its steps would gain less"})
+    return Preparation(program, [*exact.applied, NARROWED], exact.dropped)
 
 
 def _difference(expected: Responses, found: Responses) -> str | None:

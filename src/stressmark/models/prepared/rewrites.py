@@ -10,8 +10,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from stressmark.models.prepared.convolution import Convolution, FusedConvolution, Pair
+from stressmark.models.prepared.linear import PackedLinear
+from stressmark.models.prepared.packed_layers import has_bfloat16
 from stressmark.models.prepared.program import Program, Slot, Step
 
+# A smaller layer does not repay the call, or the two conversions around a product in bfloat16.
+LEAST_LINEAR_WEIGHTS, LEAST_NARROWED_CHANNELS = 2**12, 16
 LEAST_WINOGRAD_CHANNELS = 64
 # Its kernels take 32 bytes for each weight.
 MOST_WINOGRAD_WEIGHTS = 40_000_000
@@ -75,9 +79,29 @@ def use_winograd(program: Program) -> Program:
     measured = torch.backends.cpu.get_cpu_capability() == "AVX2"
     if not wide or not measured or sum(layer.plain.weight.numel() for layer in wide) > MOST_WINOGRAD_WEIGHTS:
         return program
-    swapped: dict[Any, Any] = {layer: FusedConvolution(layer.plain, relu=layer.relu, winograd=True) for layer in wide}
-    steps = (replace(step, function=swapped.get(step.function, step.function)) for step in program.steps)
-    return Program(tuple(steps), program.output)
+    return _swapped(program, {layer: replace(layer, winograd=True) for layer in wide})
+
+
+def pack_linear_layers(program: Program) -> Program:
+    steps = list(program.steps)
+    for at, step in enumerate(steps):
+        if step.name == "linear" and step.args and step.inputs == list(step.args[:1]):
+            given = step.bind("input", "weight", "bias")
+            weight = given["weight"]
+            if _suits_onednn(weight) and weight.ndim == 2 and weight.numel() >= LEAST_LINEAR_WEIGHTS:
+                steps[at] = Step(PackedLinear(weight), (step.args[0], given.get("bias")), {}, step.outputs)
+    return program if tuple(steps) == program.steps else Program(tuple(steps), program.output)
+
+
+def narrow_gradients(program: Program) -> Program:
+    """Take the backward products in bfloat16. The scores, and so each ReLU's state, stay exact."""
+    kinds = FusedConvolution, PackedLinear
+    products = [step.function for step in program.steps if isinstance(step.function, kinds) or step.name == "linear"]
+    # In the last layer a margin's gradient is the difference of two rows, which may be much alike.
+    layers = [one for one in products[:-1] if isinstance(one, kinds) and _gains_by_narrowing(one)]
+    if not layers or not has_bfloat16():
+        return program
+    return _swapped(program, {layer: replace(layer, gradient_precision=torch.bfloat16) for layer in layers})
 
 
 REWRITES: dict[str, Callable[[Program], Program]] = {
@@ -85,7 +109,13 @@ REWRITES: dict[str, Callable[[Program], Program]] = {
     "channels_last": channels_last,
     "convolutions_fused": fuse_convolutions,
     "winograd": use_winograd,
+    "linear_layers_packed": pack_linear_layers,
 }
+
+
+def _swapped(program: Program, layers: dict[Any, Any]) -> Program:
+    steps = (replace(step, function=layers.get(step.function, step.function)) for step in program.steps)
+    return Program(tuple(steps), program.output)
 
 
 def _with_convolutions(program: Program) -> list[Step]:
@@ -129,9 +159,17 @@ def _batch_norm_affine(step: Step) -> tuple[Tensor, Tensor] | None:
 
 
 def _runs_on_onednn(function: object) -> bool:
-    if not isinstance(function, Convolution) or not torch.backends.mkldnn.is_available():
-        return False
-    return function.weight.is_cpu and function.weight.dtype == torch.float32
+    return isinstance(function, Convolution) and _suits_onednn(function.weight)
+
+
+def _suits_onednn(weight: Tensor) -> bool:
+    return bool(torch.backends.mkldnn.is_available()) and weight.is_cpu and weight.dtype == torch.float32
+
+
+def _gains_by_narrowing(layer: FusedConvolution | PackedLinear) -> bool:
+    if isinstance(layer, PackedLinear):
+        return True
+    return layer.plain.groups == 1 and len(layer.plain.weight) >= LEAST_NARROWED_CHANNELS
 
 
 def _suits_winograd(plain: Convolution) -> bool:

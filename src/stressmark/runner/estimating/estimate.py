@@ -98,7 +98,7 @@ def _measured(staged: Staged, workers: int) -> Measured:
         raise
     except Exception as error:
         raise StressmarkError(
-            f'The rehearsal of "{staged.settings.title}" failed with {describe(error)}. A run may fail there too: '
+            f'The rehearsal of "{staged.title}" failed with {describe(error)}. A run may fail there too: '
             "try it with a small --limit."
         ) from error
     return Measured(found.span + Span(staged.seconds, staged.seconds * NOISE), found.samples, found.caveat)

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from stressmark.compat.armory.results.tasks import RELATIONS, relation_counts
 from stressmark.core.errors import InputError
 from stressmark.core.metric_names import aggregator, elementwise, map_to_aggregator, populationwise
 from stressmark.core.plain import as_array, strict
+from stressmark.tasks.transcription import meaning
 from stressmark.tasks.transcription.text import word_count, word_edits
 
 
@@ -62,7 +64,21 @@ def total_wer(pairs: Sequence[Sequence[int]]) -> tuple[float, tuple[int, int]]:
     return edits / words if words else math.nan, (edits, words)
 
 
+@elementwise
+def entailment(y: str | bytes, y_pred: str | bytes, model_name: str = meaning.DEFAULT_MODEL) -> str:
+    """Say whether the transcript follows from the reference, is neutral to it, or contradicts it."""
+    return meaning.relation(model_name, strict(y), strict(y_pred))
+
+
+@aggregator
+def total_entailment(relations: Sequence[str]) -> dict[str, int]:
+    for one in (one for one in relations if one not in RELATIONS):
+        raise InputError(f"{one!r:.60} is no result of entailment. Give {', '.join(RELATIONS)}.")
+    return relation_counts(relations)
+
+
 map_to_aggregator("word_error_rate", "total_wer")
+map_to_aggregator("entailment", "total_entailment")
 
 
 def _class_of(given: ArrayLike) -> int:

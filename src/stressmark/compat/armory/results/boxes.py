@@ -43,11 +43,11 @@ def record_boxes(records: Records, samples: Samples, prefix: str, shift: int) ->
         if one.own:
             records.own(prefix, one, [*map(_as_dict, truth)], [*map(_as_dict, found)])
         elif one.name in OF_PATCHES:
-            records.final(f"{prefix}{one.name}", _of_patches(one, wanted, as_wished))
+            records.final(f"{prefix}{one.name}", of_patches(one, wanted, as_wished))
         elif one.name == BY_DISTANCE:
             if prefix != "targeted_" and all(row["outline"] for row in samples.rows):
                 outlines = [np.array(row["outline"]) for row in samples.rows]
-                records.final(f"{prefix}{one.name}", _by_distance(truth, found, outlines))
+                records.final(f"{prefix}{one.name}", by_distance(truth, found, outlines))
         else:
             record_objects(records, prefix, one, truth, found, failed)
 
@@ -101,7 +101,7 @@ def _where(marked: np.ndarray, chosen: list[Boxes], others: list[Boxes]) -> list
     return [one if mark else other for mark, one, other in zip(marked, chosen, others, strict=True)]
 
 
-def _of_patches(wanted: Wanted, patches: list[Boxes], found: list[Boxes]) -> Any:
+def of_patches(wanted: Wanted, patches: list[Boxes], found: list[Boxes]) -> Any:
     if not len((comparison := Comparison(patches, found)).objects):
         return None
     ranking, passed = judged_patches(comparison, wanted.kwargs.get("conf_threshold", 0.5))
@@ -110,7 +110,7 @@ def _of_patches(wanted: Wanted, patches: list[Boxes], found: list[Boxes]) -> Any
     return precisions({label: float(area[0]) for label, area in ranking.by_class().items()})
 
 
-def _by_distance(truth: list[Boxes], found: list[Boxes], outlines: list[Any]) -> dict[str, Any]:
+def by_distance(truth: list[Boxes], found: list[Boxes], outlines: list[Any]) -> dict[str, Any]:
     return {
         binning: {edge: precisions(one["classes"]) for edge, one in bins.items() if one["classes"]}
         for binning, bins in figures.ap_by_distance(truth, found, outlines).items()

@@ -9,6 +9,7 @@ import numpy as np
 from stressmark.compat.armory.metrics import RANKING, Wanted
 from stressmark.compat.armory.results.records import Records
 from stressmark.compat.armory.results.samples import Sample, Samples
+from stressmark.core.tracks import Tracks
 from stressmark.store.tracks import tracks_in
 from stressmark.tasks.tracking.figures import by_video, tracking_metrics
 
@@ -57,8 +58,12 @@ def record_transcripts(records: Records, samples: Samples, prefix: str) -> None:
             _per_sample(records, prefix, wanted, pairs)
         elif prefix != "targeted_":
             relations = [row["clean_relation" if prefix == "benign_" else "relation"] or RELATIONS[0] for row in rows]
-            records.final(f"{prefix}total_entailment", {name: Counter(relations)[name] for name in RELATIONS})
+            records.final(f"{prefix}total_entailment", relation_counts(relations))
             _per_sample(records, prefix, wanted, relations)
+
+
+def relation_counts(relations: Sequence[str]) -> dict[str, int]:
+    return {name: Counter(relations)[name] for name in RELATIONS}
 
 
 def _word_errors(rows: Sequence[Sample], prefix: str, base: str) -> Iterator[list[float]]:
@@ -80,12 +85,18 @@ def record_tracks(records: Records, samples: Samples, prefix: str) -> None:
     single, names = samples.entries[0].details["single"], [wanted.name for wanted in records.metrics.tasks]
     version = "clean" if prefix == "benign_" else "adversarial"
     truth, found = ([tracks_in(row[column]) for row in samples.rows] for column in ("truth", version))
-    videos = by_video(truth, found, single)
     if single:
+        videos = by_video(truth, found, single)
         for name in names:
             records.each(prefix, name, [video[name.removeprefix("video_tracking_")] for video in videos])
         return
-    whole, metrics = tracking_metrics(truth, found), records.metrics
-    means = {f"mean_{name}": whole[name].value for name in names if metrics.means}
-    each = {name: [video[name] for video in videos] for name in names if metrics.per_sample or not metrics.means}
-    records.final(f"{prefix}hota_metrics", means | each)
+    shown = {"means": records.metrics.means, "per_sample": records.metrics.per_sample}
+    records.final(f"{prefix}hota_metrics", hota_results(truth, found, names, **shown))
+
+
+def hota_results(
+    truth: Sequence[Tracks], found: Sequence[Tracks], names: Sequence[str], *, means: bool, per_sample: bool
+) -> dict[str, Any]:
+    whole, videos = tracking_metrics(truth, found), by_video(truth, found, False)
+    each = {name: [video[name] for video in videos] for name in names if per_sample or not means}
+    return {f"mean_{name}": whole[name].value for name in names if means} | each

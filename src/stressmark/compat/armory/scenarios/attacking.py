@@ -15,6 +15,7 @@ from stressmark.attacks.threats.domain import Domain
 from stressmark.compat.armory.attacks import stated_norm
 from stressmark.compat.armory.scenarios.batches import as_classes, as_selection
 from stressmark.compat.armory.scenarios.target import Target
+from stressmark.core.boxes import Boxes
 from stressmark.core.errors import InputError
 from stressmark.core.meters import Meter
 from stressmark.core.plain import strict
@@ -22,12 +23,12 @@ from stressmark.core.probes import get_hub
 from stressmark.core.results import Cost, Finding
 from stressmark.core.seeds import seeded_globals
 from stressmark.data.selection import Selection
-from stressmark.evaluations.base import Context, Figures
 from stressmark.evaluations.evasion.arms import Threat
 from stressmark.evaluations.evasion.evaluation import Evasion
 from stressmark.evaluations.evasion.settings import EvasionSettings
 from stressmark.evaluations.evasion.targeting import Targeter
 from stressmark.evaluations.replaying import as_batch, channels_last
+from stressmark.store.boxes import boxes_in
 from stressmark.store.examples import read_examples
 from stressmark.store.units import Stamp, UnitCache
 
@@ -40,6 +41,7 @@ class Attack:
     They hold the `stated` arguments of `generate` already.
 
     `made` is the last batch, and `broken` says which of it works. `doubts` gathers, by code, the failed checks.
+    `wanted` has, by row, the box that a detector is to see on a patch.
     """
 
     def __init__(self, target: Target, strengths: list[EvasionSettings], rows: Rows, stated: dict[str, Any]) -> None:
@@ -48,7 +50,7 @@ class Attack:
             one.target is not None or one.targeter for one in strengths
         )
         self.threat: Threat | None = None
-        self.cost = Cost()
+        self.cost, self.wanted = Cost(), dict[int, Boxes]()
         self.made, self.broken, self.doubts = list[Any](), list[bool](), dict[str, Finding]()
 
     def generate(self, x: Any, y: Any = None, **kwargs: Any) -> Any:
@@ -63,7 +65,7 @@ class Attack:
             # The true classes are not known here, and the goal does not depend on them.
             y, values = (targets + 1) % self.target.subject.classes, targets[np.argsort(rows)].tolist()
             aim = {"target": None, "targeter": Targeter(kind="list", values=tuple(values))}
-        data = as_selection(self.target.tested, x, y, rows)
+        data = self._selection(x, y, rows)
         made, broken = dict(zip(rows, x, strict=True)), dict.fromkeys(rows, False)
         for settings in self.strengths:
             for row, (example, works) in self._examples(settings.model_copy(update=aim), data).items():
@@ -74,12 +76,11 @@ class Attack:
         self.made, self.broken = [np.array(one) for one in made.values()], list(broken.values())
         return as_batch([one.copy() for one in self.made])
 
+    def _selection(self, x: Any, y: Any, rows: list[int]) -> Selection:
+        return as_selection(self.target.tested, x, y, rows)
+
     def _examples(self, settings: EvasionSettings, data: Selection) -> dict[int, tuple[Any, bool]]:
-        target, subject, plan = self.target, self.target.subject, self.target.reading.plan
-        settings = settings if target.chain else settings.model_copy(update={"defense": (), "channel": None})
-        context = Context(subject, data, target.seed, "all", target.spec, plan.data_for(settings))
-        with get_hub().listening(()):
-            evaluation: Any = Evasion.for_model(settings, context)
+        subject, evaluation = self.target.subject, self.target.evasion(settings, data)
         if isinstance(evaluation, Evasion):
             # The others are only there for comparison.
             evaluation.graphs = evaluation.graphs[:1]
@@ -92,21 +93,27 @@ class Attack:
                         output = unit.work.run(subject, unit.load_inputs(), list(map(cache.load, unit.needs)))
                     cache.save(unit.key, output, Stamp())
                     self.cost += output.cost
-            return nearest | self._read(evaluation.reduce(cache, set())[0])
+            return nearest | self._read(evaluation, cache)
 
-    def _read(self, figures: Figures) -> dict[int, tuple[Any, bool]]:
+    def _read(self, evaluation: Any, cache: UnitCache) -> dict[int, tuple[Any, bool]]:
+        figures = evaluation.reduce(cache, set())[0]
         assert figures.table is not None
         self.doubts |= {one.code: one for one in figures.findings if one.level == "error"}
         stored = {one.index: one for file in figures.example_files for one in read_examples(file)}
         examples = {}
         for row in figures.table.to_pylist():
+            if row.get("wanted"):
+                self.wanted[row["index"]] = boxes_in(row["wanted"])
             if not row["evaluated"]:
-                message = f"The attack failed on a sample, which was left as it is: {row['error']}."
-                self.doubts["not_attacked"] = Finding(level="error", code="not_attacked", message=message)
+                self._failed(row["error"])
             elif row.get("example", -1) >= 0:
                 example = torch.tensor(stored[row["index"]].changed[row["example"]])
                 examples[row["index"]] = channels_last(example), bool(row.get("success", row.get("goal_met")))
         return examples
+
+    def _failed(self, error: str) -> None:
+        message = f"The attack failed on a sample, which was left as it is: {error}."
+        self.doubts["not_attacked"] = Finding(level="error", code="not_attacked", message=message)
 
 
 @contextmanager

@@ -1,10 +1,12 @@
 """The base of users' own scenarios."""
 
 import copy
+import inspect
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,11 +19,13 @@ from stressmark.compat.armory.own_parts import one_epoch, trainer_for
 from stressmark.compat.armory.results.writing import beyond_armory, in_armorys_layout, write_results
 from stressmark.compat.armory.scenarios.attacking import Attack, LabelTargeter, stated_threat
 from stressmark.compat.armory.scenarios.batches import Batches, as_classes, as_labelled
-from stressmark.compat.armory.scenarios.judging import Judge, Step
+from stressmark.compat.armory.scenarios.judging import Judge, Step, within
 from stressmark.compat.armory.scenarios.reading import Origin, Reading, read
 from stressmark.compat.armory.scenarios.recording import MetricsLogger, Profiler, SampleExporter, export_meter
 from stressmark.compat.armory.scenarios.target import Target
+from stressmark.compat.armory.scenarios.tracking import TextureAttack, Tracker, within_screens
 from stressmark.compat.armory.targeters import target_of
+from stressmark.core.boxes import Boxes
 from stressmark.core.errors import InputError
 from stressmark.core.hashing import digest
 from stressmark.core.probes import Connections, get_hub, get_probe
@@ -29,8 +33,9 @@ from stressmark.core.references import load_reference
 from stressmark.core.results import Finding
 from stressmark.evaluations.base import Figures
 from stressmark.evaluations.evasion.settings import EvasionSettings
-from stressmark.training.job import with_classes
+from stressmark.evaluations.replaying import as_dict
 from stressmark.training.recipe import Recipe
+from stressmark.training.untrained import with_classes
 
 ONE_ATTACK = Finding(
     level="warning",
@@ -77,6 +82,7 @@ class Scenario:
         self.y_target: Any = None
         self.x_adv: Any = None
         self.y_pred_adv: Any = None
+        self.y_patch_metadata: Any = None
         self._origin, self._seen, self._passes = Origin(), 0, 0
         self._read_as: tuple[Any, Reading] | None = None
         self._made: tuple[Target, Any] | None = None
@@ -123,9 +129,11 @@ class Scenario:
         spec, settings, estimator = reading.plan.model, reading.plan.evaluations[0], None
         assert spec is not None
         chain = (*(getattr(settings, "channel", None) or ()), *next(iter(self._defences(settings)), ()))
-        given = self.seed, self._origin.trust_pickle
+        given = self._model_seed, self._origin.trust_pickle
         with self.hub.listening(()):
-            if spec.source == OWN_MODEL and not chain and reading.config.kind.task in ("classification", "poisoning"):
+            kind = reading.config.kind
+            is_classifier = kind.task in ("classification", "poisoning") and kind.variety != "baddet"
+            if spec.source == OWN_MODEL and not chain and is_classifier:
                 args = spec.args
                 estimator = load_reference(args["function"])(
                     args["model_kwargs"], args["wrapper_kwargs"], args["weights_path"]
@@ -134,7 +142,9 @@ class Scenario:
             target = Target(reading, spec, chain, *given)
             if self._recipe and (fitted := with_classes(spec, target.loaded, target.tested)) is not spec:
                 target = Target(reading, fitted, chain, *given)
-            self.model = estimator if hasattr(estimator, "predict") else target.estimator(self._recipe)
+            if not hasattr(estimator, "predict"):
+                estimator = Tracker(target) if kind.task == "tracking" else target.estimator(self._recipe)
+            self.model = estimator
         self._made, self.model_name = (target, self.model), f"{block['module']}.{block['name']}"
         self.use_fit, self.fit_kwargs = bool(block.get("fit")), block.get("fit_kwargs") or {}
         self.predict_kwargs = block.get("predict_kwargs") or {}
@@ -158,7 +168,8 @@ class Scenario:
         self.generate_kwargs = copy.deepcopy(block.get("generate_kwargs") or {})
         settings: Any = reading.plan.evaluations[0]
         if reading.has_attack:
-            self.attack = Attack(self._target, list(reading.plan.evaluations), self._rows, self.generate_kwargs)  # type: ignore[arg-type]
+            kind = TextureAttack if self._tracks else Attack
+            self.attack = kind(self._target, list(reading.plan.evaluations), self._rows, self.generate_kwargs)  # type: ignore[arg-type]
             self.targeted = self.attack.targeted
         elif reading.attack:
             kwargs = {key: value for key, value in reading.attack.kwargs.items() if not key.startswith("apply_patch_")}
@@ -174,14 +185,15 @@ class Scenario:
         reading = self._with_split("eval_split", eval_split_default, "test")
         target, spec = self._target, reading.plan.data_for(reading.plan.evaluations[0])
         data = target.tested if spec == target.reading.plan.data else target.open(spec)
-        self.test_dataset: Any = Batches(data, reading.translation.batch_size)
+        self.test_dataset: Any = Batches(data, reading.translation.batch_size, target.labels_of)
         self.i = -1
 
     def load_metrics(self) -> None:
         wanted = {"benign_": not self.skip_benign, "adversarial_": not self.skip_attack}
         wanted["targeted_"] = self.targeted and not self.skip_attack
         metrics = self._reading.translation.metrics
-        self.metrics_logger = MetricsLogger(metrics, [prefix for prefix in wanted if wanted[prefix]])
+        prefixes, settings = [prefix for prefix in wanted if wanted[prefix]], self._reading.plan.evaluations[0]
+        self.metrics_logger = MetricsLogger(metrics, prefixes, getattr(settings, "nli_model", None))
         self.profiler = Profiler(metrics.profiler)
 
     def load_export_meters(self) -> None:
@@ -211,6 +223,14 @@ class Scenario:
         self.y_pred = self.y_target = self.x_adv = self.y_pred_adv = None
         self.hub.set_context(batch=self.i)
         self.probe.update(i=self.i, x=self.x, y=self.y)
+        self.y_patch_metadata = (
+            (self.test_dataset.screens() or None) if isinstance(self.test_dataset, Batches) else None
+        )
+        if self.y_patch_metadata:
+            self.probe.update(y_patch_metadata=self.y_patch_metadata)
+        if isinstance(self.test_dataset, Batches):
+            annotations = map(self.test_dataset.data.annotations.get, self.test_dataset.rows)
+            self._publish_patches([one and one.printed for one in annotations])
 
     def evaluate_current(self) -> None:
         self._check_x("evaluate_current")
@@ -245,6 +265,8 @@ class Scenario:
         self.probe.update(x_adv=self.x_adv, y_pred_adv=self.y_pred_adv)
         if self.targeted:
             self.probe.update(y_target=self.y_target)
+        if isinstance(self.attack, Attack) and self._reading.config.kind.variety == "dapricot":
+            self._publish_patches([*map(self.attack.wanted.get, self._rows(len(self.x)))])
 
     def finalize_results(self) -> None:
         """Set `results` and `figures`, and disconnect every meter and writer."""
@@ -307,6 +329,14 @@ class Scenario:
         return settings.defense
 
     @property
+    def _model_seed(self) -> int:
+        return self.seed
+
+    @property
+    def _tracks(self) -> bool:
+        return self._reading.config.kind.task == "tracking"
+
+    @property
     def _recipe(self) -> Recipe | None:
         return self._reading.plan.training
 
@@ -317,11 +347,10 @@ class Scenario:
             if self.model is None:
                 raise InputError("There is no model yet. Call load_model() first.")
             spec = Target.spec_of(self.model, "self.model", self._reading.plan.model)
-            self._made = Target(self._reading, spec, (), self.seed, self._origin.trust_pickle), self.model
+            self._made = Target(self._reading, spec, (), self._model_seed, self._origin.trust_pickle), self.model
         target, made_for = self._made
         if made_for is not self.model:
-            spec = Target.spec_of(self.model, "self.model", target.spec)
-            self._made = Target(target.reading, spec, (), self.seed, target.trust_pickle), self.model
+            self._made = target.of(self.model), self.model
         return self._made[0]
 
     def _fit(self, batches: list[tuple[Any, Any]]) -> None:
@@ -340,8 +369,14 @@ class Scenario:
         is_known = isinstance(dataset, Batches) and len(dataset.rows) == count
         return dataset.rows if dataset and is_known else list(range(first, first + count))
 
+    def _publish_patches(self, patches: list[Any]) -> None:
+        if any(patches):
+            self.probe.update(y_patch=[as_dict(one or Boxes.of(), predicted=False) for one in patches])
+
     def _generate(self, y: Any) -> Any:
-        made = self.attack.generate(x=self.x, y=y, **self.generate_kwargs)
+        is_told = self.y_patch_metadata and not isinstance(self.attack, Attack) and _takes_screens(self.attack.generate)
+        screens = {"y_patch_metadata": self.y_patch_metadata} if is_told else {}
+        made = self.attack.generate(x=self.x, y=y, **screens | self.generate_kwargs)
         if self.attack_type != "patch" or isinstance(self.attack, Attack):
             return made
         kwargs = self.config["attack"]["kwargs"]
@@ -352,7 +387,9 @@ class Scenario:
     def _predict(self, x: Any) -> Any:
         """The model gets a copy, so one that writes to its input changes no sample."""
         self._passes += len(x)
-        return self.model.predict(copy.deepcopy(x), **self.predict_kwargs)
+        is_given = self._reading.config.kind.variety == "single"
+        firsts = {"y_init": np.array([one["boxes"][0] for one in self.y])} if is_given else {}
+        return self.model.predict(copy.deepcopy(x), **firsts | self.predict_kwargs)
 
     def _check_x(self, step: str) -> None:
         if self.x is None:
@@ -366,8 +403,11 @@ class Scenario:
             return
         ours = self.attack if isinstance(self.attack, Attack) else None
         step = Step(self._rows(len(self.x)), self.x, self.y, self.x_adv, self.y_target, self.y_pred_adv)
-        self._judge.task = self._reading.config.kind.task.replace("poisoning", "classification")
-        self._judge.judge(self.i, step, self._predict, self._threat(ours), ours)
+        kind = self._reading.config.kind
+        poisoned = "detection" if kind.variety == "baddet" else "classification"
+        self._judge.task = {"tracking": kind.variety, "poisoning": poisoned}.get(kind.task, kind.task)
+        admits = partial(within_screens, self._target) if self._tracks else partial(within, self._threat(ours))
+        self._judge.judge(self.i, step, self._predict, admits, ours)
         self._judged = state
 
     def _threat(self, ours: Attack | None) -> Any:
@@ -379,6 +419,11 @@ class Scenario:
 
     def _findings(self) -> list[Finding]:
         return [*self._reading.findings, *self._target.tested.findings]
+
+
+def _takes_screens(generate: Any) -> bool:
+    parameters = inspect.signature(generate).parameters.values()
+    return any(one.name == "y_patch_metadata" or one.kind is one.VAR_KEYWORD for one in parameters)
 
 
 def _random_state() -> str:

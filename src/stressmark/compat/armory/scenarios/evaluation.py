@@ -12,6 +12,7 @@ from stressmark.compat.armory.flags import Flags
 from stressmark.compat.armory.results.writing import remove_earlier
 from stressmark.compat.armory.scenarios.attacking import Attack
 from stressmark.compat.armory.scenarios.loading import built
+from stressmark.compat.armory.scenarios.poison import Poison
 from stressmark.compat.armory.scenarios.reading import Origin
 from stressmark.core.errors import StressmarkError, describe
 from stressmark.core.hashing import digest
@@ -23,10 +24,18 @@ from stressmark.core.seeds import seeded_globals
 from stressmark.core.settings import PlanPath
 from stressmark.evaluations.base import Evaluation, EvaluationSettings, Figures, Unit
 from stressmark.store.units import UnitCache
+from stressmark.tasks.tracking.figures import METRICS, SINGLE_METRICS
 
 RATES = (
     *("clean_accuracy", "robust_accuracy", "attack_success_rate", "target_hit_rate", "poison_recall"),
     *(f"{version}_{name}" for version in ("clean", "adversarial") for name in ("map", "map_50")),
+    *(f"{version}_{name}" for version in ("clean", "adversarial") for name in (*METRICS, *SINGLE_METRICS)),
+    *("triggered_map", "triggered_map_50"),
+)
+# A report leads with the first figure, which must be the attack's wherever there is one.
+HEADLINES = (
+    *("robust_accuracy", "attack_success_rate", "wer_vs_reference"),
+    *("adversarial_map_50", "adversarial_hota", "adversarial_mean_iou"),
 )
 
 
@@ -90,7 +99,11 @@ class OwnScenario(Evaluation):
         )
         results = {name: strict(one) for name, one in scenario.results.items() if name != "compute"}
         meters = {name: one if isinstance(one, list) else [one] for name, one in results.items()}
-        return [replace(scenario.figures, meters=meters)]
+        metrics = scenario.figures.metrics
+        first = next(({name: metrics[name]} for name in HEADLINES if name in metrics), {})
+        answers = {"answers": "poisoning" if isinstance(scenario, Poison) else "evasion"} if first else {}
+        details = scenario.figures.details | answers
+        return [replace(scenario.figures, metrics=first | metrics, meters=meters, details=details)]
 
     def failure(self, finding: Finding) -> list[Figures]:
         message = finding.message.replace("Finished work is kept: mend", "Mend")

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow as pa
 from stressmark.attacks.judge import admitted
 from stressmark.compat.armory.scenarios.attacking import Attack
 from stressmark.compat.armory.scenarios.batches import as_boxes, as_classes, as_samples
+from stressmark.compat.armory.tracks import as_tracks
 from stressmark.core.errors import InputError
 from stressmark.core.hashing import digest
 from stressmark.core.intervals import rate
@@ -23,12 +25,14 @@ from stressmark.evaluations.base import Figures
 from stressmark.evaluations.evasion.arms import Threat
 from stressmark.evaluations.replaying import as_batch
 from stressmark.tasks.detection.figures import detection_metrics
+from stressmark.tasks.tracking.figures import single_object_metrics, tracking_metrics
 from stressmark.tasks.transcription.text import word_count, word_edits
 from stressmark.tasks.transcription.wer import error_rates
 
 Row = dict[str, Any]
 # A random model, or round-off, undoes a few examples.
 MOST_UNDONE = 0.1
+TRACKING = {"single": single_object_metrics, "many": tracking_metrics}
 
 
 @dataclass(frozen=True)
@@ -43,9 +47,12 @@ class Step:
     y_pred_adv: Any
 
 
+Admits = Callable[[Step], list[bool]]
+
+
 @dataclass
 class Judge:
-    """`task` is classification, speech or detection. Judging a batch again replaces its rows."""
+    """`task` is classification, speech, detection, or one of `TRACKING`. Judging a batch again replaces its rows."""
 
     task: str
     batches: dict[int, list[Row]] = field(default_factory=dict)
@@ -56,9 +63,9 @@ class Judge:
         return [row for rows in self.batches.values() for row in rows]
 
     def judge(
-        self, number: int, step: Step, predict: Callable[[Any], Any], threat: Threat, attack: Attack | None
+        self, number: int, step: Step, predict: Callable[[Any], Any], admits: Admits, attack: Attack | None
     ) -> None:
-        """An example that `attack` made has passed its judge. Any other must lie within `threat`."""
+        """An example that `attack` made has passed its judge. Any other must be one that the threat `admits`."""
         with get_hub().listening(()):
             clean = self._answers(predict(step.x))
             rows = [
@@ -66,24 +73,23 @@ class Judge:
                 for index, label, answer in zip(step.rows, self._answers(step.y), clean, strict=True)
             ]
             if step.x_adv is not None:
-                self._attacked(rows, step, predict, threat, attack)
+                self._attacked(rows, step, predict, admits, attack)
         self.batches[number] = rows
         self.digests[number] = digest([digest_content("", np.asarray(one).tobytes()) for one in step.x])
 
     def _attacked(
-        self, rows: list[Row], step: Step, predict: Callable[[Any], Any], threat: Threat, attack: Attack | None
+        self, rows: list[Row], step: Step, predict: Callable[[Any], Any], admits: Admits, attack: Attack | None
     ) -> None:
         if list(map(np.shape, step.x_adv)) != list(map(np.shape, step.x)):
             raise InputError("x_adv has another shape than x. Make run_attack leave one example for each sample.")
         made = attack.made if attack and len(attack.made) == len(rows) else [None] * len(rows)
         is_ours = [own is not None and np.array_equal(one, own) for one, own in zip(step.x_adv, made, strict=True)]
-        valid = np.logical_or(is_ours, _within(step, threat)).tolist()
+        valid = np.logical_or(is_ours, admits(step)).tolist()
         shown = as_batch([one if fits else x for one, x, fits in zip(step.x_adv, step.x, valid, strict=True)])
         answers = self._answers(predict(shown))
         said = answers if step.y_pred_adv is None or self.task != "classification" else self._answers(step.y_pred_adv)
-        targets = (
-            as_classes(step.y_target).tolist() if step.y_target is not None and self.task == "classification" else None
-        )
+        is_aimed = step.y_target is not None and self.task in ("classification", "detection")
+        targets = self._answers(step.y_target) if is_aimed else None
         for at, row in enumerate(rows):
             row |= {"prediction": answers[at], "valid": valid[at], "target": targets and targets[at]}
             row |= {"disputed": valid[at] and said[at] != answers[at] if self.task == "classification" else False}
@@ -92,6 +98,8 @@ class Judge:
     def _answers(self, given: Any) -> list[Any]:
         if self.task == "detection":
             return list(map(as_boxes, given))
+        if self.task in TRACKING:
+            return list(map(as_tracks, given))
         if self.task == "speech":
             return [str(one) for one in strict(list(given))]
         values = np.asarray(as_array(given), float).reshape(len(given), -1)
@@ -104,10 +112,15 @@ class Judge:
         if not rows:
             raise InputError("The scenario evaluated no batch. Let evaluate_all call next and evaluate_current.")
         findings = [*further, *_findings(attacked, len(rows))]
-        by_task = {"classification": _of_classes, "speech": _of_texts, "detection": _of_boxes}
+        by_task: dict[str, Any] = {
+            "classification": _of_classes,
+            "speech": _of_texts,
+            "detection": partial(_of_both, detection_metrics),
+        }
+        by_task |= {task: partial(_of_both, figures) for task, figures in TRACKING.items()}
         keys = (
             ("index", "valid")
-            if self.task == "detection"
+            if self.task in ("detection", *TRACKING)
             else ("index", "label", "clean_prediction", "prediction", "valid")
         )
         return Figures(
@@ -121,7 +134,7 @@ class Judge:
         )
 
 
-def _within(step: Step, threat: Threat) -> list[bool]:
+def within(threat: Threat, step: Step) -> list[bool]:
     # A screen is no mask that follows from a row, so there only the budget and the range are checked.
     region = None if threat.region and threat.region.screen else threat.region
     threat = replace(threat, domain=replace(threat.domain, quantized=False), region=region)
@@ -185,10 +198,10 @@ def _of_texts(rows: list[Row], attacked: list[Row]) -> dict[str, Metric]:
     return rates("clean_wer", rows, "clean_prediction", "neither") | later
 
 
-def _of_boxes(rows: list[Row], attacked: list[Row]) -> dict[str, Metric]:
+def _of_both(figures: Callable[..., dict[str, Metric]], rows: list[Row], attacked: list[Row]) -> dict[str, Metric]:
     metrics: dict[str, Metric] = {}
     for prefix, some, key in (("clean", rows, "clean_prediction"), ("adversarial", attacked, "prediction")):
         truth, found = [row["label"] for row in some], [row[key] for row in some]
-        own = detection_metrics(truth, found, bound="neither" if prefix == "clean" else "upper") if some else {}
+        own = figures(truth, found, bound="neither" if prefix == "clean" else "upper") if some else {}
         metrics |= {f"{prefix}_{name}": metric for name, metric in own.items()}
     return metrics

@@ -1,5 +1,6 @@
 """From a config to its scenario, as an object to step through or as the plan that runs it."""
 
+import inspect
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -19,6 +20,9 @@ from stressmark.data.armory.sets import set_name
 from stressmark.data.source import note
 from stressmark.runner.plan_file import read_document
 from stressmark.runner.validation import dotted, validate
+
+# The arguments of Armory's own scenarios. Our steps find them in the config, so a subclass need not take them.
+READ_FROM_THE_CONFIG = ("attack_modality", "coco_format", "tracked_classes")
 
 
 def get(
@@ -51,6 +55,8 @@ def built(document: dict[str, Any], origin: Origin) -> Scenario:
         key: getattr(flags, key) for key in ("num_eval_batches", "skip_benign", "skip_attack", "skip_misclassified")
     }
     kwargs = block.block("kwargs").values if config.own_scenario else {}
+    named = inspect.signature(kind).parameters
+    kwargs = {key: value for key, value in kwargs.items() if key in named or key not in READ_FROM_THE_CONFIG}
     # Armory's own flags are stored with the config.
     stored = {key: value for key, value in config.values["sysconfig"].items() if key not in ("data_dir", "weights_dir")}
     try:

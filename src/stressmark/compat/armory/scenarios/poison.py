@@ -1,106 +1,52 @@
 """The base of users' own poisoning scenarios."""
 
-import math
 import random
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import torch
 
-from stressmark.compat.armory.own_parts import as_array
+from stressmark.attacks.poisons.baddet import BadDet
+from stressmark.compat.armory.scenarios import effects
 from stressmark.compat.armory.scenarios.attacking import Attack, stated_threat
 from stressmark.compat.armory.scenarios.base import Scenario
-from stressmark.compat.armory.scenarios.batches import Batches, as_classes, as_labelled, as_samples
+from stressmark.compat.armory.scenarios.batches import as_classes, as_records, whole_set
 from stressmark.compat.armory.scenarios.judging import share
+from stressmark.compat.armory.scenarios.poisoners import BoxPoisoner, Crafter, DatasetPoisoner, Stamper
 from stressmark.compat.armory.scenarios.recording import MetricsLogger
-from stressmark.compat.armory.scenarios.target import Target
 from stressmark.core import metric_names
 from stressmark.core.errors import InputError, StressmarkError
 from stressmark.core.intervals import undefined
-from stressmark.core.meters import GlobalMeter, Meter
-from stressmark.core.results import Finding
+from stressmark.core.meters import Meter
+from stressmark.core.results import Finding, Metric
 from stressmark.evaluations.base import Figures
+from stressmark.evaluations.poisoning.detection import scenario as detectors
+from stressmark.evaluations.poisoning.detection.units import Backdooring, SiftBoxes
 from stressmark.evaluations.poisoning.filtering import Sift
-from stressmark.evaluations.poisoning.planting import Plant, Plot
-from stressmark.evaluations.poisoning.scenario import plot_of
-from stressmark.evaluations.poisoning.settings import PoisoningSettings
-from stressmark.evaluations.poisoning.victims import Overlay, Train, Victim, overlaid
+from stressmark.evaluations.poisoning.overlay import overlaid
+from stressmark.evaluations.poisoning.scenario import plot_of, scenario_of
+from stressmark.evaluations.poisoning.settings import BADDET, PoisoningSettings
+from stressmark.evaluations.poisoning.victims import Train, Victim, victim_seed
 from stressmark.store.units import UnitOutput
 from stressmark.training.batches import Labelled
 from stressmark.training.recipe import Mixing, Recipe
 
-RECORDS_AT_ONCE = 1024
-# By the result's name, the labels and the answers that it compares.
-ACCURACIES = {
-    "accuracy_on_benign_test_data_all_classes": ("y", "y_pred"),
-    "accuracy_on_benign_test_data_source_class": ("y_source", "y_pred_source"),
-    "accuracy_on_poisoned_test_data_all_classes": ("y", "y_pred_adv"),
-    "attack_success_rate": ("target_class_source", "y_pred_adv_source"),
-}
-
-
-class DatasetPoisoner:
-    """Has `attack.poison(sample, [target_class])` change a `fraction` of the source class, and its labels."""
-
-    def __init__(self, attack: Any, source_class: int, target_class: int, fraction: float = 1.0) -> None:
-        self.attack, self.source_class, self.target_class, self.fraction = attack, source_class, target_class, fraction
-
-    def get_poison_index(self, y: Any, fraction: float | None = None) -> np.ndarray:
-        pool = np.flatnonzero(np.asarray(y) == self.source_class)
-        return np.sort(
-            np.random.permutation(pool)[: _count(self.fraction if fraction is None else fraction, len(pool))]
-        )
-
-    def poison_dataset(self, x: Any, y: Any, return_index: bool = False, fraction: float | None = None) -> Any:
-        index, x, y = self.get_poison_index(y, fraction), np.array(x), np.array(y)
-        for at in index.tolist():
-            x[at], (y[at],) = self.attack.poison(x[at].copy(), [self.target_class])
-        return (x, y, index) if return_index else (x, y)
-
-
-class Stamper:
-    """One of our triggers. Where its place is random, each sample that it is given gets another."""
-
-    def __init__(self, plot: Plot) -> None:
-        self._plot, self._given = plot, 0
-
-    def poison(self, x: Any, y: Any) -> tuple[Any, Any]:
-        self._given += 1
-        return as_array(self._plot.stamped(torch.stack(as_samples([x])), [self._given]))[0], y
-
-
-class Crafter:
-    """A clean-label attack, which edits the target class on a surrogate that it trains."""
-
-    def __init__(self, plot: Plot, settings: PoisoningSettings, target: Target) -> None:
-        self._plot, self._target, self.fraction = plot, target, settings.fraction[0]
-        recipe = settings.recipe.model_copy(update={"adversary": settings.hardening} if settings.hardening else {})
-        self._surrogate = Victim(target.fresh, recipe, target.seed + 1)
-
-    def poison_dataset(self, x: Any, y: Any, return_index: bool = False, fraction: float | None = None) -> Any:
-        x, y, subject = np.array(x), np.array(y), self._target.subject
-        clean = _labelled(x, y, self._target)
-        count = _count(self.fraction if fraction is None else fraction, len(self._plot.pool(clean.labels)))
-        index = np.empty(0, np.int64)
-        if count:
-            with subject.in_use():
-                trained = Train(self._surrogate, None, overlaid).run(subject, clean, [])
-                plant = Plant(self._plot, count, self._target.seed, self._surrogate)
-                overlay = Overlay.read(plant.run(subject, (clean, np.arange(len(x)), None), [trained]))
-            index = overlay.positions.numpy()
-            x[index] = as_array(overlay.values.view(-1, *clean.inputs.shape[1:]))
-        return (x, y, np.sort(index)) if return_index else (x, y)
-
 
 class Poison(Scenario):
-    """Armory's poisoning scenario: plant, filter, train, and then test with and without the trigger."""
+    """Armory's poisoning scenario: plant, filter, train, and then test with and without the trigger.
+
+    Witches' Brew has no trigger, and aims at the test samples in the rows `trigger_index`. For BadDet, a label is a
+    dict of boxes and labels.
+    """
 
     def __init__(
         self, config: dict[str, Any], *args: Any, triggered: bool = True, fit_generator: bool = False, **flags: Any
     ) -> None:
         super().__init__(config, *args, **flags)
         self.triggered, self.fit_generator = triggered, fit_generator
+        self._drawn = np.empty(0, np.int64)
 
     def load(self) -> Self:
         self.set_random_seed()
@@ -134,8 +80,9 @@ class Poison(Scenario):
         """Set `x_clean` and `y_clean`."""
         settings: Any = self._with_split("train_split", train_split_default, "train").plan.evaluations[0]
         self.train_epochs, self.fit_batch_size = settings.recipe.epochs, settings.recipe.batch_size
-        parts = zip(*Batches(self._target.open(settings.train), RECORDS_AT_ONCE), strict=True)
-        self.x_clean, self.y_clean = (np.concatenate(part) for part in parts)
+        data = self._target.open(settings.train)
+        self.x_clean, self.y_clean = whole_set(data)
+        self._drawn = data.rows.argsort().argsort()
 
     def label_function(self, y: Any) -> np.ndarray:
         """Return one-hot labels, as an estimator's `fit` takes them."""
@@ -145,32 +92,36 @@ class Poison(Scenario):
         """Set `poisoner` and `test_poisoner`, each with `poison_dataset(x, y, return_index=False, fraction=None)`."""
         reading, settings, adhoc = self._reading, self._settings, self.config["adhoc"]
         self.use_poison = bool(adhoc["poison_dataset"])
-        self.source_class, self.target_class = adhoc["source_class"], adhoc["target_class"]
-        if settings.attack == "witches-brew":
-            raise InputError("Poison tests with a trigger, and Witches' Brew has none. Name its own scenario.")
-        if not self.use_poison:
-            return
-        if reading.has_attack:
-            clean, target = _labelled(self.x_clean, self.y_clean, self._target), self._target
-            plot = plot_of(settings, target.tested, clean, None, target.subject.classes)
-        elif reading.attack is None:
-            raise InputError("There is no attack. Name one in the config, or override load_poisoner.")
-        attack = reading.attack.build() if reading.attack else Stamper(plot)
-        self.test_poisoner = DatasetPoisoner(attack, self.source_class, self.target_class, settings.fraction[0])
-        self.poisoner: Any = self.test_poisoner if settings.attack == "dlbd" else Crafter(plot, settings, self._target)
+        self.source_class: Any = adhoc.get("source_class")
+        self.target_class: Any = adhoc.get("target_class")
+        self.poisoner: Any
+        self.test_poisoner: Any
+        if self._attack == "witches-brew":
+            self._load_brew()
+        elif self._attack in BADDET:
+            self._load_baddet()
+        elif self.use_poison:
+            target = self._target
+            if reading.has_attack:
+                clean = as_records(self.x_clean, self.y_clean, target.tested, np.arange(len(self.x_clean)))
+                plot = plot_of(settings, target.tested, clean, None, target.subject.classes)
+            elif reading.attack is None:
+                raise InputError("There is no attack. Name one in the config, or override load_poisoner.")
+            attack = reading.attack.build() if reading.attack else Stamper(plot)
+            self.test_poisoner = DatasetPoisoner(attack, self.source_class, self.target_class, settings.fraction[0])
+            is_dirty = self._attack == "dlbd"
+            self.poisoner = self.test_poisoner if is_dirty else Crafter(plot, settings, target, self.seed, self._order)
 
     def load_attack(self) -> None:
         raise InputError("A poisoning scenario has no attack at test time. Call load_poisoner().")
 
     def load_metrics(self) -> None:
-        accuracy, mean = metric_names.get("categorical_accuracy"), metric_names.get("safe_mean")
-        for name, inputs in list(ACCURACIES.items())[: 4 if self.use_poison else 2]:
-            given = (f"scenario.{one}" for one in inputs)
-            self.hub.connect_meter(Meter(name, accuracy, *given, final=mean, final_name=name, record_final_only=True))
-        by_class = metric_names.get("per_class_mean_accuracy")
-        self.hub.connect_meter(
-            GlobalMeter("accuracy_on_benign_test_data_per_class", by_class, "scenario.y", "scenario.y_pred")
-        )
+        if self._attack in BADDET:
+            meters = effects.box_meters(self._attack, self._of_boxes, planted=self.use_poison)
+        else:
+            meters = effects.class_meters(self._attack, planted=self.use_poison)
+        for meter in meters:
+            self.hub.connect_meter(meter)
         if self.use_filtering_defense:
             self.hub.connect_meter(
                 Meter("filter", metric_names.get("tpr_fpr"), "scenario.poisoned", "scenario.removed")
@@ -189,7 +140,7 @@ class Poison(Scenario):
     def record_poison_and_data_info(self) -> None:
         self.poisoned = np.isin(np.arange(len(self.y_poison)), self.poison_index)
         self.n_poisoned, self.n_clean = int(self.poisoned.sum()), int((~self.poisoned).sum())
-        self.train_set_class_labels = np.unique(self.y_clean).tolist()
+        self.train_set_class_labels = [] if self._attack in BADDET else np.unique(self.y_clean).tolist()
         self.probe.update(poisoned=self.poisoned, poison_index=self.poison_index, y_clean=self.y_clean)
         self.hub.record("N_poisoned_train_samples", self.n_poisoned)
         self.hub.record("N_clean_train_samples", self.n_clean)
@@ -207,38 +158,108 @@ class Poison(Scenario):
         self.hub.record("N_samples_removed", int(self.removed.sum()))
         for label in self.train_set_class_labels if self.use_filtering_defense else ():
             self.hub.record(f"class_{label}_N_train_samples_removed", int((self.y_clean[self.removed] == label).sum()))
+        if self.use_filtering_defense and self._attack not in BADDET and not self.poisoned.all():
+            perplexity = metric_names.get("filter_perplexity_fps_benign")
+            self.hub.record("filter_perplexity", perplexity(self.y_clean, self.poison_index, self.removed)[0])
 
     def fit(self) -> None:
         if len(self.x_train) < 2:
             raise StressmarkError("The filter removed all of the training data, or all but one record")
         self.hub.set_context(stage="fit")
-        self._fit(_parts(self.x_train, self.y_train))
+        if self.trainer is not None:
+            self._fit([(self.x_train, self.y_train)])
+            return
+        # The records that are kept stay in the order that they were drawn in.
+        kept, order = ~getattr(self, "removed", np.zeros(len(self._drawn), bool)), self._order(len(self.x_train))
+        if (len(kept), kept.sum()) == (len(self._drawn), len(self.x_train)):
+            order = (kept.cumsum() - 1)[self._drawn[kept[self._drawn]]]
+        self._target.fit(as_records(self.x_train, self.y_train, self._target.tested, order), self._recipe)
 
     def evaluate_current(self) -> None:
         self.run_benign()
-        if self.use_poison:
+        if self.use_poison and self._attack != "witches-brew":
             self.run_attack()
         self._judge_current()
 
     def run_benign(self) -> None:
         super().run_benign()
-        self.source = self.y == self.source_class
-        if self.source.any():
-            self.probe.update(y_source=self.y[self.source], y_pred_source=self.y_pred[self.source])
+        if self._attack == "witches-brew":
+            aims, rows = dict(zip(*self._aims(), strict=True)), self._rows(len(self.x))
+            aimed = np.isin(rows, list(aims))
+            if aimed.any():
+                targets = np.array([aims[row] for row in rows if row in aims])
+                self.probe.update(
+                    y_trigger=self.y[aimed], y_pred_trigger=self.y_pred[aimed], target_class_trigger=targets
+                )
+            if not aimed.all():
+                self.probe.update(y_non_trigger=self.y[~aimed], y_pred_non_trigger=self.y_pred[~aimed])
+        elif self._attack not in BADDET:
+            self.source = self.y == self.source_class
+            if self.source.any():
+                self.probe.update(y_source=self.y[self.source], y_pred_source=self.y_pred[self.source])
 
     def run_attack(self) -> None:
+        """Set `x_adv` and `y_pred_adv`, and for BadDet, `y_target` to the attacker's labels."""
         self._check_x("run_attack")
+        if self._attack == "witches-brew":
+            raise InputError("Witches' Brew changes no test sample. Its success is measured in run_benign().")
         self.hub.set_context(stage="attack")
-        self.x_adv, source = (
-            self.test_poisoner.poison_dataset(self.x, self.y, fraction=1.0)[0],
-            self.y == self.source_class,
-        )
+        self.x_adv, wanted = self.test_poisoner.poison_dataset(self.x, self.y, fraction=1.0)
         self.hub.set_context(stage="adversarial")
         self.y_pred_adv = self._predict(self.x_adv)
         self.probe.update(x_adv=self.x_adv, y_pred_adv=self.y_pred_adv)
-        if source.any():
+        if self._attack in BADDET:
+            self.y_target = list(wanted)
+            self.probe.update(y_target=self.y_target)
+        elif (source := self.y == self.source_class).any():
             targets = np.full(source.sum(), self.target_class)
             self.probe.update(target_class_source=targets, y_pred_adv_source=self.y_pred_adv[source])
+
+    def _load_brew(self) -> None:
+        target, settings = self._target, self._settings
+        staged = scenario_of(settings, target.context(target.tested, self.seed))
+        assert target.tested.labels is not None
+        self.trigger_index, self.target_class = target.tested.rows[staged.aimed].tolist(), list(staged.plot.targets)
+        self.source_class = target.tested.labels[staged.aimed].tolist()
+        self.poisoner = Crafter(staged.plot, settings, target, self.seed, self._order, self._aims)
+
+    def _aims(self) -> tuple[list[int], list[int]]:
+        rows, targets = (np.ravel(one).tolist() for one in (self.trigger_index, self.target_class))
+        if not rows or len(targets) not in (1, len(rows)) or not np.isin(rows, self._target.tested.rows).all():
+            raise InputError("Make trigger_index rows of the test samples, with one target_class, or one for each.")
+        return rows, targets * (len(rows) // len(targets))
+
+    def _load_baddet(self) -> None:
+        (plot, _, records), target, settings = self._baddet, self._target, self._settings
+
+        def past_the_records(count: int) -> list[int]:
+            return [records + row for row in self._rows(count)]
+
+        self.source_class, self.target_class = plot.source, plot.target
+        self.poisoner = BoxPoisoner(plot, target, settings.fraction[0], lambda n: self._order(n).argsort().tolist())
+        self.test_poisoner = BoxPoisoner(plot, target, 1.0, past_the_records, settings.test_triggers or 1)
+
+    @cached_property
+    def _baddet(self) -> tuple[BadDet, float, int]:
+        """The attack, the score above which a box counts, and the size of the whole training set."""
+        staged = detectors.scenario_of(self._settings, self._target.context(self._target.tested, self.seed))
+        return staged.plot, staged.threshold, len(staged.train.samples)
+
+    @property
+    def _of_boxes(self) -> dict[str, Any]:
+        return {"target": self.target_class, "threshold": self._baddet[1]}
+
+    def _order(self, count: int) -> np.ndarray:
+        """Return the places of the records in the order in which the built-in scenario draws them."""
+        return self._drawn if len(self._drawn) == count else np.arange(count)
+
+    @property
+    def _model_seed(self) -> int:
+        return victim_seed(self.seed, 0)
+
+    @property
+    def _attack(self) -> str:
+        return self._settings.attack
 
     @property
     def _settings(self) -> PoisoningSettings:
@@ -258,29 +279,45 @@ class Poison(Scenario):
 
     def _removed(self) -> np.ndarray:
         target, defence = self._target, next(one for one in self._settings.defense if one.filters)
-        examples, victim = (
-            _labelled(self.x_poison, self.y_poison, target),
-            Victim(target.fresh, self._recipe, self.seed),
-        )
-        planted = UnitOutput(pa.table({"position": self.poison_index, "label": self.y_poison[self.poison_index]}))
+        order, victim = self._order(len(self.x_poison)), Victim(target.fresh, self._recipe, self._model_seed)
+        examples: Labelled = as_records(self.x_poison, self.y_poison, target.tested, order)
+        places = order.argsort()[self.poison_index]
+        planted = UnitOutput(pa.table({"position": places, "label": examples.labels.numpy()[places]}))
+        sift = Sift(victim, defence, lambda _, given: given)
+        if self._attack in BADDET:
+            # The records have been edited already.
+            backdooring, nothing = Backdooring(self._baddet[0]), UnitOutput(planted.table.slice(0, 0))
+            sift = SiftBoxes(victim, defence, lambda _, given: backdooring(nothing, given))
         with self.hub.listening(()), target.subject.in_use():
             is_blind = defence.kind in ("perfect", "random")
             trained = [] if is_blind else [Train(victim, None, overlaid).run(target.subject, examples, [])]
-            output = Sift(victim, defence, lambda _, given: given).run(target.subject, examples, [planted, *trained])
+            output = sift.run(target.subject, examples, [planted, *trained])
         if fault := output.notes.get("fault"):
             raise StressmarkError(fault["message"])
-        return np.asarray(output.table["removed"].to_numpy())
+        return np.asarray(output.table["removed"].to_numpy()[order.argsort()])
 
     def _threat(self, ours: Attack | None) -> Any:
         return stated_threat({}, self._target.tested)
 
-    def _figures(self) -> Figures:
-        rows, findings = self._judge.rows, self._findings()
+    def _effects(self) -> dict[str, Metric]:
+        rows = self._judge.rows
+        if self._attack in BADDET:
+            return effects.figures_of_boxes(rows, self._of_boxes)
         metrics = {"clean_accuracy": share([row["clean_prediction"] == row["label"] for row in rows])}
-        if self.use_poison:
+        if self._attack == "witches-brew":
+            aims = dict(zip(*self._aims(), strict=True))
+            answers = [(row["clean_prediction"], aims[row["index"]]) for row in rows if row["index"] in aims]
+            metrics["attack_success_rate"] = effects.success_of_classes(answers, "no trigger image was evaluated")
+        elif self.use_poison:
             aimed = [row for row in rows if row["label"] == self.source_class and "prediction" in row]
-            hits = [row["prediction"] == self.target_class for row in aimed]
-            metrics["attack_success_rate"] = share(hits, better="lower", bound="lower", if_empty="no source sample")
+            answers = [(row["prediction"], self.target_class) for row in aimed]
+            metrics["attack_success_rate"] = effects.success_of_classes(answers, "no source sample")
+        return metrics
+
+    def _figures(self) -> Figures:
+        metrics, findings = self._effects(), self._findings()
+        findings += effects.about_learning(self._judge.rows, metrics)
+        if self.use_poison:
             metrics["control_success_rate"] = undefined("no clean model was trained beside it", better="lower")
             if not len(self.poison_index):
                 message = "No record was planted, so the success rate is not an attack's. Raise fraction_poisoned."
@@ -289,22 +326,13 @@ class Poison(Scenario):
         is_filtered = has_own_filter or getattr(self, "use_filtering_defense", False)
         if self.use_poison and removed is not None and (is_filtered or removed.any()):
             metrics["poison_recall"] = share(removed[self.poison_index].tolist())
+            message = (
+                "No model was trained without the filter, so a low success rate may be the attack's failure, and not "
+                "the filter's doing. Run it without the filter too."
+            )
+            findings.append(Finding(level="warning", code="no_control", message=message))
         if self.config["adhoc"].get("compute_fairness_metrics"):
             message = "adhoc.compute_fairness_metrics: A subclass of Poison gets no bias metrics."
             findings = [one for one in findings if not one.message.startswith("adhoc.explanatory_model")]
             findings.append(Finding(level="warning", code="setting_ignored", message=message))
         return self._judge.figures(findings, metrics)
-
-
-def _count(fraction: float, size: int) -> int:
-    if not 0 <= fraction <= 1:
-        raise InputError(f"A fraction lies between 0 and 1, and {fraction} does not.")
-    return math.floor(fraction * size + 1e-9)
-
-
-def _parts(x: Any, y: Any) -> list[tuple[Any, Any]]:
-    return [(x[at : at + RECORDS_AT_ONCE], y[at : at + RECORDS_AT_ONCE]) for at in range(0, len(x), RECORDS_AT_ONCE)]
-
-
-def _labelled(x: Any, y: Any, target: Target) -> Labelled:
-    return as_labelled(_parts(x, y), target.tested)

@@ -66,12 +66,14 @@ class Reading:
 def read(document: Mapping[str, Any], origin: Origin, *, checking: bool = False) -> Reading:
     document, flags = copy.deepcopy(dict(document)), origin.flags
     given = Config(document, flags, origin.place, origin.folder, checking=checking)
-    if given.kind.task == "tracking" or given.kind.variety == "baddet":
-        raise given.dataset.fault("name", "a scenario of your own cannot track objects, or poison a detector.")
     is_poisoning, block = given.kind.task == "poisoning", given.attack
     known: Mapping[str, Any] = poisoning.ATTACKS if is_poisoning else attacks.ATTACKS
     has_attack = block.values.get("type") == "preloaded" or bool(block.values and given.part(block, known, "attack"))
     attack = trainer = None
+    if not has_attack and given.kind.variety == "baddet":
+        raise given.root.fault(
+            "attack", "a detector is poisoned by poison_loader_obj_det. Name it, and put yours in by load_poisoner."
+        )
     if not has_attack:
         kwargs = block.block("kwargs").values
         kwargs |= {key: 1 for key in SHORTENED if key in kwargs and given.flags.check}

@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from stressmark.compat.armory.metrics import Metrics
+from stressmark.compat.armory.metrics import BY_DISTANCE, OF_PATCHES, TASK_METRICS, Metrics, Wanted
 from stressmark.compat.armory.results.exports import write_sample
 from stressmark.compat.armory.results.writing import compute_results
 from stressmark.compat.armory.scenarios.batches import as_samples
@@ -26,13 +26,17 @@ COMPARED = {
 
 
 class MetricsLogger:
-    def __init__(self, metrics: Metrics, prefixes: Sequence[str]) -> None:
-        final_only = not metrics.per_sample
-        named = [(one, COMPARED[prefix], prefix) for prefix in prefixes for one in metrics.tasks]
+    def __init__(self, metrics: Metrics, prefixes: Sequence[str], nli_model: str | None = None) -> None:
+        final_only, tasks = not metrics.per_sample, _tasks(metrics, nli_model)
+        named = [(one, _inputs(one, prefix), prefix) for prefix in prefixes for one in tasks]
         if "adversarial_" in prefixes:
             named += [(one, ("scenario.x", "scenario.x_adv"), "perturbation_") for one in metrics.perturbations]
         for wanted, inputs, prefix in named:
             task = wanted.own or wanted.name
+            if task == OF_PATCHES[0]:
+                # Our patches bear their targets already, as DAPRICOT's do.
+                get_hub().connect_meter(GlobalMeter(f"{prefix}{task}", metric_names.get(OF_PATCHES[1]), *inputs))
+                continue
             self.add_custom_task(task, inputs, prefix, wanted.kwargs, metrics.means, final_only, load_writer=False)
         self.results_writer = ResultsWriter(max_record_size=metrics.most_bytes)
         get_hub().connect_writer(self.results_writer, default=True)
@@ -71,6 +75,22 @@ class MetricsLogger:
         """Close the hub, and return all records by name."""
         get_hub().close()
         return self.results_writer.get_output()
+
+
+def _inputs(wanted: Wanted, prefix: str) -> tuple[str, ...]:
+    truth, answers = COMPARED[prefix]
+    if wanted.name in OF_PATCHES and not wanted.own:
+        return "scenario.y_patch", answers
+    return (truth, answers, "scenario.y_patch_metadata") if wanted.name == BY_DISTANCE else (truth, answers)
+
+
+def _tasks(metrics: Metrics, nli_model: str | None) -> list[Wanted]:
+    """HOTA and its parts make one record."""
+    if parts := [one.name for one in metrics.tasks if one.name in TASK_METRICS["many"] and not one.own]:
+        shown = {"means": metrics.means, "record_metric_per_sample": metrics.per_sample}
+        return [Wanted("hota_metrics", {"tracked_classes": None, "metrics": parts} | shown)]
+    meaning = Wanted("entailment", {"model_name": nli_model} if nli_model else {})
+    return [meaning if one.name == meaning.name and not one.own else one for one in metrics.tasks]
 
 
 class Profiler:

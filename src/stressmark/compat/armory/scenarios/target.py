@@ -13,12 +13,16 @@ from stressmark.compat.armory.own_models import network_of
 from stressmark.compat.armory.own_parts import estimator_of
 from stressmark.compat.armory.scenarios.batches import as_labelled, as_samples
 from stressmark.compat.armory.scenarios.reading import Reading
+from stressmark.compat.armory.tracks import as_labels
 from stressmark.core.errors import InputError
 from stressmark.core.probes import get_hub
+from stressmark.core.tracks import Tracks
 from stressmark.data.opening import open_data
 from stressmark.data.selection import Selection
 from stressmark.data.spec import DataSpec
+from stressmark.evaluations.base import Context
 from stressmark.evaluations.clean import Defended
+from stressmark.evaluations.evasion.evaluation import Evasion
 from stressmark.evaluations.replaying import as_dict
 from stressmark.evaluations.subject import Subject
 from stressmark.models.loading import Model, load_model
@@ -51,9 +55,14 @@ class Target:
     def spec_of(estimator: Any, name: str, like: ModelSpec | None) -> ModelSpec:
         """Return the spec of an estimator that the user's code has made."""
         outputs = like.outputs if like else "auto"
-        return ModelSpec(
-            source=network_of(estimator, name, channels_last=True, detects=outputs == "boxes"), outputs=outputs
-        )
+        network = network_of(estimator, name, channels_last=True, detects=outputs in ("boxes", "track"))
+        return ModelSpec(source=network, outputs=outputs)
+
+    def of(self, estimator: Any) -> "Target":
+        """Return the target of what the scenario has put in this model's place."""
+        outputs = "boxes" if self.loaded.detector else "track" if self.loaded.follows else self.spec.outputs
+        spec = Target.spec_of(estimator, "self.model", self.spec.model_copy(update={"outputs": outputs}))
+        return Target(self.reading, spec, (), self.seed, self.trust_pickle)
 
     @property
     def fresh(self) -> ModelSpec:
@@ -61,8 +70,24 @@ class Target:
         return self.spec if isinstance(self.spec.source, str) else self.reading.plan.model or self.spec
 
     def open(self, spec: DataSpec) -> Selection:
-        model = self.loaded
-        return open_data(spec, seed=0, class_names=model.class_names, hearing=model.hearing, detects=model.detects)
+        model, seed = self.loaded, self.reading.plan.seed
+        task: dict[str, Any] = {"hearing": model.hearing, "detects": model.detects, "follows": model.follows}
+        return open_data(spec, seed=seed, class_names=model.class_names, **task)
+
+    def labels_of(self, tracks: Tracks) -> Any:
+        coco_format = bool(self.reading.config.dataset.values.get("coco_format"))
+        return as_labels(tracks, single=self.loaded.follows, coco_format=coco_format)
+
+    def context(self, data: Selection, seed: int) -> Context:
+        assert self.reading.plan.data is not None
+        return Context(self.subject, data, seed, "all", self.fresh, self.reading.plan.data)
+
+    def evasion(self, settings: Any, data: Selection) -> Any:
+        """Return the built-in evaluation of this model on `data`."""
+        settings = settings if self.chain else settings.model_copy(update={"defense": (), "channel": None})
+        context = Context(self.subject, data, self.seed, "all", self.spec, self.reading.plan.data_for(settings))
+        with get_hub().listening(()):
+            return Evasion.for_model(settings, context)
 
     @cached_property
     def tested(self) -> Selection:

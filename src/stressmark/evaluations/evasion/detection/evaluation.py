@@ -22,8 +22,8 @@ from stressmark.evaluations.evasion.detection.fitting import access_of, check_ar
 from stressmark.evaluations.evasion.fitting import image_threat
 from stressmark.evaluations.evasion.handing import HandingEvasion, handing_arms
 from stressmark.evaluations.evasion.patching import patch_files
-from stressmark.evaluations.evasion.review import about_time, review_attacks, review_budget, review_model
 from stressmark.evaluations.evasion.settings import EvasionSettings
+from stressmark.evaluations.evasion.setup_doubts import about_attacks, about_budget, about_model, about_time
 from stressmark.evaluations.findings import status_of
 from stressmark.store.tables import as_columns
 from stressmark.tasks.detection.figures import require_library
@@ -78,10 +78,10 @@ class DetectionEvasion(HandingEvasion):
         findings = [*([about_time(len(table))] if partial else []), *doubts(samples, metrics, arm, self.goal, eps)]
         if eps is not None:
             findings += [
-                *review_model(arm, context.subject, chosen=True),
-                *review_budget(self.threat, eps, context.data),
+                *about_model(arm, context.subject, chosen=True),
+                *about_budget(self.threat, eps, context.data),
             ]
-            findings += review_attacks(arm, self.threat, eps, context.subject) if arm.attacks else ()
+            findings += about_attacks(arm, self.threat, eps, context.subject) if arm.attacks else ()
         status = status_of(findings)
         if not samples["evaluated"].any():
             status, metrics = "failed", no_metrics("no image could be attacked")

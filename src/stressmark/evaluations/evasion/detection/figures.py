@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from stressmark.core.boxes import Boxes
 from stressmark.core.intervals import median, undefined
 from stressmark.core.results import Bound, Metric
+from stressmark.evaluations.detecting import scenes_in
 from stressmark.evaluations.evasion.detection.recording import SIZES
 from stressmark.store.boxes import boxes_in
 from stressmark.store.tables import Columns
@@ -28,8 +29,7 @@ def no_metrics(reason: str) -> dict[str, Metric]:
 def figures_of(samples: Columns, facts: Mapping[str, Any]) -> tuple[dict[str, Metric], dict[str, Any]]:
     threat, names = facts["threat"], facts["class_names"]
     truth, found = _boxes(samples, "truth"), {version: _boxes(samples, version) for version in VERSIONS}
-    scenes = [scene or f"image {index}" for scene, index in zip(samples["scene"], samples["index"], strict=True)]
-    groups = scenes if any(samples["scene"]) else None
+    groups = scenes_in(samples)
     metrics = no_metrics("the images hold the patch, and none is clean")
     for version in VERSIONS if threat["eps"] is not None else ("adversarial",):
         own = figures.detection_metrics(truth, found[version], threshold=threat["threshold"], groups=groups)

@@ -108,7 +108,7 @@ def _unattacked(image: Image) -> dict[str, Any]:
         "allowed_metres": image.metres,
         "outline": None if outline is None else outline.tolist(),
         "mask": None if image.free.all() else np.packbits(image.free.cpu().numpy()).tobytes(),
-        "patch_share": float(image.free.any(0).double().mean()) if image.is_patch else None,
+        "patch_share": image.view(0).share if image.is_patch else None,
         "example": NO_EXAMPLE,
         "forward": 0,
         "backward": 0,

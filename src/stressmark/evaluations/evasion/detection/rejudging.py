@@ -32,9 +32,7 @@ class Redetecting(Revisiting[Looking]):
         view = self._view(clean, at)
         if not view.admits(image):
             yield "its example is beyond the mask, the budget or the range"
-        if not np.isnan(share := samples["patch_share"][at]) and not np.isclose(
-            share, float(view.free.any(0).double().mean())
-        ):
+        if not np.isnan(share := samples["patch_share"][at]) and not np.isclose(share, view.share):
             yield "its patch is not of the recorded size"
         for name, size in sizes(view, image).items():
             if not np.isclose(size, samples[name][at]):

@@ -90,11 +90,12 @@ def _unreached(samples: Columns, survivors: np.ndarray, arm: Arm) -> Finding:
             "--surrogate."
         )
         return Finding(level="error", code="nothing_to_follow", message=message)
-    near = (samples["edits_vs_target"][survivors] <= 1).sum()
+    # Any one word, or none, is a word away from a target of one.
+    near = ((samples["edits_vs_target"] <= 1) & (samples["target_words"] > 1))[survivors].sum()
+    nearly = f", and {near} of them came within a word" if near else ""
     message = (
-        f"{counted(survivors.sum(), 'clip')} did not reach {agreeing(survivors.sum(), 'its', 'their')} target, and "
-        f"{near} of them came within a word. An attack on a phrase keeps gaining with more steps, so the success rate "
-        "is likely too low. Raise --steps."
+        f"{counted(survivors.sum(), 'clip')} did not reach {agreeing(survivors.sum(), 'its', 'their')} target{nearly}. "
+        "An attack on a phrase keeps gaining with more steps, so the success rate is likely too low. Raise --steps."
     )
     return Finding(level="warning", code="unfinished", message=message)
 

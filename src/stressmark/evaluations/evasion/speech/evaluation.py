@@ -17,8 +17,8 @@ from stressmark.evaluations.clean import Defended
 from stressmark.evaluations.evasion.arms import Arm
 from stressmark.evaluations.evasion.fitting import audio_threat
 from stressmark.evaluations.evasion.handing import HandingEvasion
-from stressmark.evaluations.evasion.review import about_time, review_attacks, review_budget, review_model
 from stressmark.evaluations.evasion.settings import EvasionSettings
+from stressmark.evaluations.evasion.setup_doubts import about_attacks, about_budget, about_model, about_time
 from stressmark.evaluations.evasion.speech.aims import Goal
 from stressmark.evaluations.evasion.speech.arms import arms_of, check_arm, completed, scene_of
 from stressmark.evaluations.evasion.speech.attacking import AttackClips
@@ -74,14 +74,12 @@ class SpeechEvasion(HandingEvasion):
             self.goal.targeted,
         )
         findings = [about_time(len(table))] if partial else []
-        findings += review_model(
-            arm, subject, chosen=bool(settings.knowledge or settings.surrogate or settings.queries)
-        )
+        findings += about_model(arm, subject, chosen=bool(settings.knowledge or settings.surrogate or settings.queries))
         findings += [
             *doubts(samples, arm, targeted=targeted, unbounded=eps is None),
-            *review_budget(self.threat, eps, self.context.data),
+            *about_budget(self.threat, eps, self.context.data),
         ]
-        findings += review_attacks(arm, self.threat, eps, subject) if eps is not None and arm.attacks else ()
+        findings += about_attacks(arm, self.threat, eps, subject) if eps is not None and arm.attacks else ()
         status = status_of(findings)
         metrics = metrics_of(samples, targeted=targeted, steady=arm.model.draws == 1, rated=bool(self.goal.nli_model))
         if not samples["evaluated"].any():

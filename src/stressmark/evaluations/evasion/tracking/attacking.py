@@ -173,7 +173,7 @@ class _Video:
                 Undetected(detector, self.truth.boxes, self.model.packed_layers(), way, self.work.linking)
                 for way in ways
             ]
-            shown = [clip for clip in values[0].clips() if any(self.display.view(at).free.any() for at in clip)]
+            shown = [clip for clip in values[0].clips() if any(self.display.view(at).is_open for at in clip)]
             self.noticed = bool(shown)
             return [Reel(self.display, shown, value, *given) for value in values]
         assert tracker is not None

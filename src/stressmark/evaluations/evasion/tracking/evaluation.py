@@ -19,8 +19,8 @@ from stressmark.evaluations.evasion.detection.fitting import OF_CLASSIFIERS, acc
 from stressmark.evaluations.evasion.fitting import image_threat, refuse_rivals
 from stressmark.evaluations.evasion.handing import HandingEvasion, handing_arms
 from stressmark.evaluations.evasion.patching import patch_files, with_budget
-from stressmark.evaluations.evasion.review import about_time, review_choice, review_model
 from stressmark.evaluations.evasion.settings import OF_SPEECH, EvasionSettings
+from stressmark.evaluations.evasion.setup_doubts import about_choice, about_model, about_time
 from stressmark.evaluations.evasion.tracking.attacking import AttackVideo
 from stressmark.evaluations.evasion.tracking.figures import doubts, figures_of, no_metrics
 from stressmark.evaluations.evasion.tracking.following import FollowClean
@@ -96,8 +96,8 @@ class TrackingEvasion(HandingEvasion):
         metrics, details = figures_of(samples, facts)
         findings = [*([about_time(len(table))] if partial else []), *doubts(samples, metrics)]
         findings += [
-            *review_model(arm, self.context.subject, chosen=True),
-            *(review_choice(arm) if arm.attacks else ()),
+            *about_model(arm, self.context.subject, chosen=True),
+            *(about_choice(arm) if arm.attacks else ()),
         ]
         status = status_of(findings)
         if not samples["evaluated"].any():

@@ -87,8 +87,9 @@ class Following:
                 view = shown[0].view(at)
                 if not view.admits(frame := shown[0].painted(view, shown[1])):
                     raise StressmarkError(f"frame {at + 1} changed outside the screen, or left the range")
-                record.share += float(view.free.any(0).double().mean()) / count
-                record.add_change(frame - view.clean)
+                record.share += view.share / count
+                if view.is_open:
+                    record.add_change(frame[:, *view.window] - view.clean[:, *view.window])
             record.film += [_preview(frame)] if at % preview_stride(count) == 0 else []
             yield frame
 

@@ -20,8 +20,8 @@ from stressmark.evaluations.base import Context
 from stressmark.evaluations.poisoning.scenario import Pipeline, counts_of, training_findings, training_spec
 from stressmark.evaluations.poisoning.settings import BADDET, PoisoningSettings
 from stressmark.training.detectors import Annotated, check_detector
-from stressmark.training.job import trainable, with_classes
 from stressmark.training.learners import Learner
+from stressmark.training.untrained import trainable, with_classes
 
 # As in the paper: 29 pixels of 416.
 TRIGGER_SHARE, LEAST_TRIGGER = 29 / 416, 8

@@ -26,7 +26,7 @@ def about_time(samples: int) -> Finding:
     return Finding(level="warning", code="partial", message=message)
 
 
-def review_budget(threat: Threat, eps: float | None, data: Selection) -> Iterator[Finding]:
+def about_budget(threat: Threat, eps: float | None, data: Selection) -> Iterator[Finding]:
     if eps is not None:
         yield from _audio_budget(threat, eps) if threat.audio else _budget(threat, eps, data)
 
@@ -63,9 +63,9 @@ def _budget(threat: Threat, eps: float, data: Selection) -> Iterator[Finding]:
         yield Finding(level="warning", code="tiny_budget", message=message)
 
 
-def review_attacks(arm: Arm, threat: Threat, eps: float | None, subject: Subject) -> Iterator[Finding]:
+def about_attacks(arm: Arm, threat: Threat, eps: float | None, subject: Subject) -> Iterator[Finding]:
     for attack in arm.attacks:
-        for finding in attack.review(arm.scene(threat, eps, subject)):
+        for finding in attack.doubts(arm.scene(threat, eps, subject)):
             yield finding.model_copy(update={"level": "note"}) if arm.thorough else finding
     if threat.flicker:
         message = (
@@ -73,7 +73,7 @@ def review_attacks(arm: Arm, threat: Threat, eps: float | None, subject: Subject
         )
         yield Finding(level="note", code="flicker_only", message=message)
     else:
-        yield from review_choice(arm)
+        yield from about_choice(arm)
     if threat.target is not None:
         message = (
             "The attack aimed at one class, so robust accuracy counts only the errors that it met on the way. "
@@ -82,7 +82,7 @@ def review_attacks(arm: Arm, threat: Threat, eps: float | None, subject: Subject
         yield Finding(level="note", code="targeted", message=message)
 
 
-def review_choice(arm: Arm) -> Iterator[Finding]:
+def about_choice(arm: Arm) -> Iterator[Finding]:
     if not any(attack.thorough or attack.kind == "autoattack" for attack in arm.attacks):
         names = listed(attack.kind for attack in arm.attacks)
         message = f"Only {names} ran, which may leave samples standing that can be broken. Quote the figure of auto."
@@ -90,7 +90,7 @@ def review_choice(arm: Arm) -> Iterator[Finding]:
         yield Finding(level="warning" if weak else "note", code="limited_attack", message=message)
 
 
-def review_model(arm: Arm, subject: Subject, *, chosen: bool) -> Iterator[Finding]:
+def about_model(arm: Arm, subject: Subject, *, chosen: bool) -> Iterator[Finding]:
     """`chosen` says that the user set the attacker's knowledge."""
     behaviour, access = subject.behaviour, arm.access
     if arm.model.draws > 1:
@@ -127,7 +127,7 @@ def review_model(arm: Arm, subject: Subject, *, chosen: bool) -> Iterator[Findin
         yield Finding(level="note", code="transferred", message=message)
 
 
-def review_certificates(sigma: float, draws: int) -> Finding:
+def about_certificates(sigma: float, draws: int) -> Finding:
     message = (
         f"Certificates are for the smoothed model, which votes under Gaussian noise of sigma {sigma:g}, and not for "
         f"the model that was attacked. Each is wrong with a probability of at most {RISK:g}. With "

@@ -12,7 +12,7 @@ BENCHMARKS = {"cifar": "CIFAR-C", "tiny-imagenet": "Tiny-ImageNet-C", "imagenet"
 IMAGENET_CLASSES, IMAGENET_IMAGES = 1000, 50_000
 
 
-def review_images(origin: dict[str, Any], subset: str | None) -> Iterator[Finding]:
+def about_images(origin: dict[str, Any], subset: str | None) -> Iterator[Finding]:
     if subset:
         message = (
             f"The mean is over a subset, {subset}. It is not the benchmark's figure, and cannot be compared with a "
@@ -33,7 +33,7 @@ def review_images(origin: dict[str, Any], subset: str | None) -> Iterator[Findin
         yield note("generated_frost", "Frost comes from generated textures. For the benchmark's own, give --frost-dir.")
 
 
-def review_baseline(
+def about_baseline(
     baseline: Baseline, origin: dict[str, Any], data: Selection, classes: int, *, paired: bool
 ) -> Iterator[Finding]:
     if baseline.entry is None and (origin["constants"], classes) != ("imagenet", IMAGENET_CLASSES):

@@ -17,7 +17,7 @@ FEW_RECORDS = 100
 TIED_SHARE = 0.05
 
 
-def review_result(roc: Roc, auc: float, controls: Mapping[str, Any], *, own_scores: bool) -> Iterator[Finding]:
+def about_result(roc: Roc, auc: float, controls: Mapping[str, Any], *, own_scores: bool) -> Iterator[Finding]:
     blind, null = controls["blind"], controls["null"]
     if auc < 0.5 - OFF_CHANCE * roc.chance_spread:
         cause = (
@@ -54,7 +54,7 @@ def review_result(roc: Roc, auc: float, controls: Mapping[str, Any], *, own_scor
         )
 
 
-def review_strength(
+def about_strength(
     kind: str, metrics: Mapping[str, Metric], others: Mapping[str, Mapping[str, Metric]], *, calibrated: bool
 ) -> Iterator[Finding]:
     """`others` are the attacks added for comparison, and `calibrated` says that some attack had references."""
@@ -78,7 +78,7 @@ def review_strength(
     )
 
 
-def review_ties(roc: Roc, metrics: Mapping[str, Metric]) -> Iterator[Finding]:
+def about_ties(roc: Roc, metrics: Mapping[str, Metric]) -> Iterator[Finding]:
     """For scores that would all differ, had they not been rounded or clipped."""
     for name, level in LEVELS.items():
         if (found := metrics[name].value) is not None and (tied := roc.tied_at(level)) > max(found, TIED_SHARE):
@@ -90,14 +90,14 @@ def review_ties(roc: Roc, metrics: Mapping[str, Metric]) -> Iterator[Finding]:
             return
 
 
-def review_untrained(of_model: Iterable[Finding]) -> Iterator[Finding]:
+def about_untrained(of_model: Iterable[Finding]) -> Iterator[Finding]:
     """For a model that is near chance on its own members."""
     if any(finding.code == "no_weights" for finding in of_model):
         message = "The model seems untrained, and then has nothing to leak, so it meets no requirement. Give --weights."
         yield warning("model_untrained", message)
 
 
-def review_claim(claim: Mapping[str, float] | None, measured: float, highest: float) -> Iterator[Finding]:
+def about_claim(claim: Mapping[str, float] | None, measured: float, highest: float) -> Iterator[Finding]:
     if claim and measured > claim["epsilon"]:
         message = (
             f"The measured lower bound on ε, {measured:.3g}, is above the claimed {claim['epsilon']:.3g}. Unless the "
@@ -112,7 +112,7 @@ def review_claim(claim: Mapping[str, float] | None, measured: float, highest: fl
         )
 
 
-def review_references(
+def about_references(
     references: Mapping[str, Any], training_size: int, metrics: Mapping[str, Metric]
 ) -> Iterator[Finding]:
     if not references.get("recipe_known", True):
@@ -121,6 +121,12 @@ def review_references(
             "The model's recipe is not known, so reference models got the default one. Give --recipe: unlike "
             "references hide a leak.",
         )
+    if until := references.get("stopped_after"):
+        message = (
+            f"The model's weights are those after epoch {until} of {references['recipe']['epochs']}, so the reference "
+            "models stopped there too."
+        )
+        yield note("references_stopped", message)
     if training_size and not 1 / SIZE_RATIO <= references["records_each"] / training_size <= SIZE_RATIO:
         fix = (
             "Give a larger population."
