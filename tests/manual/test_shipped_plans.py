@@ -130,8 +130,8 @@ def test_a_shipped_plan_and_its_rehearsal_fit_data_of_its_layout(name, tmp_path)
     plan, job = load_plan(written | ({"model": model} if model else {}), {}, changes), None
     if plan.training:
         job = TrainingJob(plan.training, plan.model, tmp_path / "run", seed=0, trust_pickle=False)
-        plan = plan.model_copy(update={"model": job.spec})
-    for staged in stage(plan, choose_hardware("cpu"), trust_pickle=False, trained=job and job.trained):
+        plan = plan.model_copy(update={"model": job.planned.spec})
+    for staged in stage(plan, choose_hardware("cpu"), trust_pickle=False, trained=job and job.planned.trained):
         rehearsal = rehearsal_of(staged)
         types = [
             {type(unit.work) for unit in one.units()} for one in (staged.evaluation, rehearsal.at(rehearsal.first))

@@ -1,3 +1,4 @@
+import warnings
 from contextlib import contextmanager
 
 import pytest
@@ -50,3 +51,16 @@ def problem():
     distances = distances_to_boundary(model, inputs, labels, "linf")
     eps = budget_between(distances)
     return model, (inputs, labels), eps, float((distances > eps).double().mean())
+
+
+@pytest.fixture
+def export(tmp_path):
+    def export(module, example, *, fixed=False, outputs=("y",), **options):
+        axes = None if fixed else {name: {0: "n"} for name in ("x", *outputs)}
+        path = tmp_path / "net.onnx"
+        with warnings.catch_warnings(action="ignore"):
+            options |= {"input_names": ["x"], "output_names": list(outputs), "dynamic_axes": axes}
+            torch.onnx.export(module, example, path, dynamo=False, **options)
+        return str(path)
+
+    return export

@@ -19,6 +19,7 @@ from tests.exact import (
     small_cnn,
     value,
 )
+from tests.models.trained import bright_and_dark, trained_in
 
 with keras_on_torch(insist=True):
     keras = pytest.importorskip("keras")
@@ -232,18 +233,6 @@ def with_dropout_and_batch_norm():
     return keras.Sequential([keras.Input((6, 6, 3)), *stack, layers.Dropout(0.2), layers.Dense(2, "softmax")])
 
 
-def bright_and_dark(seed, count=96):
-    labels = np.arange(count) % 2
-    images = np.random.default_rng(seed).uniform(0, 0.5, (count, 6, 6, 3)) + 0.3 * labels[:, None, None, None]
-    return images.astype(np.float32), labels
-
-
-def trained_in(out, model=with_dropout_and_batch_norm, **settings):
-    given = {"batch_size": 16, "learning_rate": 0.01, "schedule": "constant", "validation": 0, "quiet": True}
-    plan = {"model": model, "data": bright_and_dark(1), "evaluations": [{"kind": "evasion", "eps": 0}]}
-    return stressmark.train(plan, train=bright_and_dark(0), out=out, **given | settings)
-
-
 def test_a_keras_file_is_trained_and_keras_itself_takes_the_weights(tmp_path):
     (model := with_dropout_and_batch_norm()).save(file := tmp_path / "net.keras")
     run, (images, labels) = trained_in(tmp_path / "run", file, epochs=3), bright_and_dark(1)
@@ -274,4 +263,4 @@ def test_a_keras_model_is_poisoned_and_its_hidden_features_are_filtered():
 
 def test_dp_sgd_is_refused_for_keras(tmp_path):
     with pytest.raises(InputError, match="DP-SGD needs torch's own layers"):
-        trained_in(tmp_path, privacy={"epsilon": 8})
+        trained_in(tmp_path, with_dropout_and_batch_norm, privacy={"epsilon": 8})

@@ -1,6 +1,5 @@
 import os
 import sys
-import warnings
 
 import numpy as np
 import pytest
@@ -24,19 +23,6 @@ from tests.exact import (
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
-
-
-@pytest.fixture
-def export(tmp_path):
-    def export(module, example, *, fixed=False, outputs=("y",), **options):
-        axes = None if fixed else {name: {0: "n"} for name in ("x", *outputs)}
-        path = tmp_path / "net.onnx"
-        with warnings.catch_warnings(action="ignore"):
-            options |= {"input_names": ["x"], "output_names": list(outputs), "dynamic_axes": axes}
-            torch.onnx.export(module, example, path, dynamo=False, **options)
-        return str(path)
-
-    return export
 
 
 def in_onnxruntime(path, x):
@@ -64,10 +50,12 @@ def test_robust_accuracy_is_the_exact_one(export, problem, ending):
     assert "onnx_converted" in findings(run)
 
 
-def test_training_is_refused_in_plain_words(export, problem):
-    model, data, *_ = problem
-    with pytest.raises(InputError, match="an ONNX model cannot be trained"):
-        stressmark.train(model=export(model, data[0]), data=data, train=data)
+def test_a_batch_norm_that_the_export_keeps_passes_gradients(export, load, calibrated):
+    net = nn.Sequential(nn.BatchNorm2d(3), small_cnn()).eval()
+    net[0].running_var.fill_(0.3)
+    x, _ = images_for(net)
+    with calibrated(load(export(net, x)), x) as classifier:
+        torch.testing.assert_close(respond(classifier, x)[1], respond(net, x)[1], atol=1e-4, rtol=1e-3)
 
 
 def test_values_are_onnxruntimes_even_where_the_conversion_is_slightly_off(export, load, calibrated, monkeypatch):

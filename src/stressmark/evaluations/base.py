@@ -19,7 +19,7 @@ from stressmark.data.spec import DataSpec
 from stressmark.evaluations.subject import Subject
 from stressmark.models.spec import ModelSpec
 from stressmark.store.units import UnitCache, UnitOutput
-from stressmark.training.job import Trained
+from stressmark.training.planned import Trained
 
 KeepExamples = Literal["auto", "all", "none"] | int
 _SHARED_READING = (

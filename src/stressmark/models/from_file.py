@@ -16,7 +16,6 @@ from stressmark.core.limits import check_zip
 from stressmark.core.references import importable
 from stressmark.models.chunked import Chunked
 from stressmark.models.foreign.files import foreign_loader, refuse_saved_model
-from stressmark.models.foreign.keras_file import from_keras_file
 from stressmark.models.source import Source
 from stressmark.models.spec import SCHEMES, ModelSpec
 from stressmark.models.weights import file_format, read_pickled
@@ -27,8 +26,7 @@ def from_file(spec: ModelSpec, *, trust_pickle: bool) -> Source:
     _check_is_model_file(path)
     foreign = foreign_loader(path)
     kind = None if foreign else file_format(path)
-    takes_weights = foreign is from_keras_file
-    if kind != "safetensors" and ((spec.weights is not None and not takes_weights) or spec.args):
+    if kind != "safetensors" and ((spec.weights is not None and not foreign) or spec.args):
         raise InputError(
             f"{path}: a model file takes no weights or args. Leave them out, or give --model file.py:factory."
         )

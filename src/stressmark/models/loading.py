@@ -25,6 +25,8 @@ from stressmark.models.fingerprint import fingerprint
 from stressmark.models.foreign.adapter import Adapter
 from stressmark.models.foreign.keras_file import KERAS_SUFFIXES
 from stressmark.models.foreign.keras_model import KerasModel
+from stressmark.models.foreign.onnx_model import OnnxModel
+from stressmark.models.foreign.onnx_weights import with_checkpoint
 from stressmark.models.from_code import from_builtin, from_live, from_reference
 from stressmark.models.from_file import from_file
 from stressmark.models.from_maite import MaiteModel
@@ -185,7 +187,9 @@ def _load_source(spec: ModelSpec, trust_pickle: bool) -> Source:
         check_zip(spec.weights)
         source.module.load_weights(spec.weights)
     if checkpoint is not None:
-        if scheme not in HUBS:
+        if isinstance(source.module, OnnxModel):
+            source.module = OnnxModel(with_checkpoint(source.module.graph, checkpoint))
+        elif scheme not in HUBS:
             module = source.module.network if isinstance(source.module, MaiteModel) else source.module
             apply_checkpoint(module, _less_head(checkpoint, source) if spec.new_head else checkpoint)
         source.record = checkpoint.record

@@ -58,25 +58,25 @@ def _run_at(place: Place, plan: Plan, folder: RunFolder, progress: ProgressBar, 
     job = None
     if plan.training and plan.model:
         job = TrainingJob(plan.training, plan.model, folder.path, seed=plan.seed, trust_pickle=trust_pickle)
-        plan = plan.for_audio() if job.data.rate else plan
+        plan = plan.for_audio() if job.planned.data.rate else plan
 
     def staged_with(model: ModelSpec | None) -> list[Staged]:
         return stage(
             plan.model_copy(update={"model": model}),
             hardware,
             trust_pickle=trust_pickle,
-            trained=job.trained if job else None,
+            trained=job.planned.trained if job else None,
         )
 
     # The untrained model stands in at first, so that a fault in an evaluation shows before the first epoch.
-    staged, training = staged_with(job.spec if job else plan.model), None
+    staged, training = staged_with(job.planned.spec if job else plan.model), None
     if job:
-        job.check_apart(data for one in staged if _of_plans_model(one) for data in one.evaluation.tested_on())
+        job.planned.check_apart(data for one in staged if _of_plans_model(one) for data in one.evaluation.tested_on())
     _check_work(staged, folder, place.executor)
     with folder.claimed():
         if job:
             folder.keep_config(plan._file)
-            job.findings += plan._findings
+            job.planned.findings += plan._findings
             training, started = job.run(hardware.device, place.own_threads, progress), time.time()
             staged = staged_with(job.best_model()) if training.status == "done" else staged
         folder.note_in_use({key for one in staged for unit in one.units for key in (unit.key, unit.lineage_key)})

@@ -25,7 +25,7 @@ from stressmark.runner.metering import with_connected
 from stressmark.runner.plan import Plan
 from stressmark.runner.plan_file import LIVE
 from stressmark.runner.watching import Watch
-from stressmark.training.job import Trained
+from stressmark.training.planned import Trained
 
 SETUP_SAMPLES = 3
 

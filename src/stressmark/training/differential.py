@@ -76,7 +76,7 @@ def about_promise(settings: Differential, records: int, *, pretrained: bool) -> 
 
 def check_private(network: nn.Module) -> None:
     if isinstance(network, Adapter):
-        raise InputError("DP-SGD needs torch's own layers, and this is a Keras model. Leave privacy out.")
+        raise InputError("DP-SGD needs torch's own layers, and this is a Keras or ONNX model. Leave privacy out.")
     validators = import_extra("opacus.validators", extra="privacy", needed_for="DP-SGD")
     was_training = network.training
     faults = validators.ModuleValidator.validate(network.train(), strict=False)

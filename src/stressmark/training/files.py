@@ -6,6 +6,7 @@ from pathlib import Path
 
 from stressmark.core.errors import InputError
 from stressmark.core.files import write_text
+from stressmark.models.spec import ModelSpec
 from stressmark.store.folder import PRIVATE
 from stressmark.training.checkpoints import read_record
 from stressmark.training.settings import TrainingSettings
@@ -17,20 +18,25 @@ RUN_SUFFIXES = (".json", ".yaml", ".yml", ".html", ".txt")
 
 
 class TrainingFiles:
-    """The constructor refuses places where something else would be lost. `start` are the weights to start from."""
+    """The constructor refuses places where something else would be lost. `graph` is for a trained ONNX model."""
 
-    def __init__(self, settings: TrainingSettings, folder: Path, start: Path | None) -> None:
+    def __init__(self, settings: TrainingSettings, folder: Path, start: ModelSpec) -> None:
         self.folder, self._key_file = folder, folder / PRIVATE / "training-key"
         self.best, self.checkpoint = (
             (folder / path.expanduser()).resolve() for path in (settings.best, settings.checkpoint)
         )
         if self.best.is_relative_to(self.checkpoint) or self.checkpoint.is_relative_to(self.best):
             raise InputError("training.best and training.checkpoint need a file each. Rename one.")
-        for path in (self.best, self.checkpoint):
-            if start == path:
+        self.graph = (folder / "trained.onnx").resolve()
+        is_onnx = isinstance(start.source, str) and start.source.lower().endswith(".onnx")
+        if is_onnx and self.graph in (self.best, self.checkpoint):
+            raise InputError(f"{self.graph} is where the trained graph goes. Choose a name like best.safetensors.")
+        for path in (self.best, self.checkpoint, self.graph):
+            if start.weights == path or (is_onnx and Path(start.source).resolve() == path):
                 raise InputError(
                     f"{path} is both the weights to start from and a file that training writes. Give another --out."
                 )
+        for path in (self.best, self.checkpoint):
             self._check(path, settings._may_leave)
 
     def claim(self, key: str) -> None:
@@ -41,6 +47,7 @@ class TrainingFiles:
         """Move the files of an earlier training, if there are any, and say where to."""
         if not (earlier := [path for path in (self.checkpoint, self.best) if path.exists()]):
             return None
+        earlier += [self.graph] if self.graph.exists() and self.graph not in earlier else []
         places = (self.folder / EARLIER / str(number) for number in itertools.count(1))
         (aside := next(place for place in places if not place.exists())).mkdir(parents=True)
         for number, path in enumerate(earlier):

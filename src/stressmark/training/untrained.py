@@ -5,12 +5,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from stressmark.core.errors import InputError
+from stressmark.core.references import is_reference
 from stressmark.core.registry import MODELS
 from stressmark.core.results import Finding
+from stressmark.core.seeds import seeded_globals
 from stressmark.data.selection import Selection
 from stressmark.data.source import note
-from stressmark.models.foreign.adapter import Adapter
 from stressmark.models.foreign.keras_model import KerasModel
+from stressmark.models.foreign.onnx_model import OnnxModel
+from stressmark.models.foreign.onnx_training import TrainableOnnx
+from stressmark.models.hubs.loading import HUBS
 from stressmark.models.loading import Model, load_model
 from stressmark.models.spec import ModelSpec
 
@@ -18,8 +22,6 @@ from stressmark.models.spec import ModelSpec
 def trainable(spec: ModelSpec, seed: int, trust_pickle: bool) -> Model:
     model = load_model(spec, seed=seed, trust_pickle=trust_pickle)
     module = model.classifier.module
-    if isinstance(module, Adapter) and not isinstance(module, KerasModel):
-        raise InputError(f"{model.description}: an ONNX model cannot be trained. Give the torch or Keras model.")
     if model.task:
         raise InputError("The trainer is for classifiers and detectors, and not for a task of your own.")
     if model.recogniser:
@@ -28,18 +30,49 @@ def trainable(spec: ModelSpec, seed: int, trust_pickle: bool) -> Model:
         raise InputError("Training would change this model, which is yours. Give the function or class that builds it.")
     if isinstance(module, KerasModel):
         module.open()
+    elif isinstance(module, OnnxModel):
+        if model.detector or model.tracker:
+            raise InputError(f"{model.description}: an ONNX graph holds no loss for boxes. Give the torch model.")
+        with seeded_globals(seed, "model"):
+            module = model.classifier.module = TrainableOnnx(module.graph)
     if not any(weight.requires_grad for weight in module.parameters()):
         raise InputError(f"{model.description} has no weights to train. Give a torch.nn.Module that has.")
     return model
 
 
-def about_keras(model: Model) -> Iterator[Finding]:
-    if isinstance(model.classifier.module, KerasModel):
+def about_framework(model: Model) -> Iterator[Finding]:
+    """Say how the training of another framework's model differs from the one that its owner knows."""
+    if isinstance(module := model.classifier.module, TrainableOnnx):
+        trained = sum(one.numel() for one in module.tensors().values())
+        message = (
+            f"The ONNX graph is trained as it was exported, in a conversion to torch that agrees with onnxruntime. Its "
+            f"layers' {trained:,} values are trained, and its other tensors stay. It has no dropout, and no batch norm "
+            "that the export folded away, so it may learn otherwise than the model that it came from."
+        )
+        yield note("onnx_as_exported", message)
+    if isinstance(module, KerasModel):
         message = (
             "The Keras model is trained by the recipe, on cross-entropy. Its compiled optimiser and loss, and its "
             "layers' regularisers and constraints, are not used."
         )
         yield note("keras_by_recipe", message)
+
+
+def comes_with_weights(spec: ModelSpec) -> bool:
+    """Say whether a file or a hub gives the starting weights. Only code builds a model that is surely untrained."""
+    if spec.weights or not isinstance(spec.source, str):
+        return bool(spec.weights)
+    scheme = spec.source.partition(":")[0]
+    return scheme in HUBS or not (scheme == "builtin" or is_reference(spec.source))
+
+
+def about_start(spec: ModelSpec) -> Iterator[Finding]:
+    if comes_with_weights(spec):
+        message = (
+            "Every victim starts from the given weights, so these figures are for fine-tuning. A model that is trained "
+            "from nothing may take a poison more readily: for that, give the model untrained."
+        )
+        yield note("victims_fine_tuned", message)
 
 
 def takes_classes(spec: ModelSpec) -> bool:

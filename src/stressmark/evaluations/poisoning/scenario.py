@@ -29,7 +29,7 @@ from stressmark.training.batches import Labelled
 from stressmark.training.learners import Learner
 from stressmark.training.overlap import Overlap
 from stressmark.training.pruning import prunable
-from stressmark.training.untrained import about_keras, trainable, with_classes
+from stressmark.training.untrained import about_framework, about_start, trainable, with_classes
 from stressmark.transforms.sifting import FILTERS
 
 USUAL_EPS, USUAL_AUDIO_EPS = 16 / 255, 0.005
@@ -81,7 +81,7 @@ def scenario_of(settings: PoisoningSettings, context: Context) -> Scenario:
     tested = Labelled.read(test, examples.inputs.shape[1:])
     model_spec = with_classes(context.model_spec, subject.model, train)
     learner = Learner(trainable(model_spec, context.seed, subject.setup.trust_pickle))
-    findings += about_keras(learner.model)
+    findings += [*about_framework(learner.model), *about_start(model_spec)]
     classes = _checked_classes(learner, settings, examples)
     for data in (train, test):
         data.check_classes(classes)

@@ -1,6 +1,5 @@
 """A copy of an ONNX graph in torch, for its gradients. It is trusted only if it agrees with onnxruntime."""
 
-import copy
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,11 +11,14 @@ from stressmark.core.errors import describe
 from stressmark.core.seeds import stream
 from stressmark.models.chunked import Chunked
 from stressmark.models.foreign.onnx_graph import Graph, constants, import_onnx
+from stressmark.models.foreign.onnx_weights import whole
 from stressmark.models.prepared.preparing import respond
 
 # A share of the spread of the scores. Sound conversions are within 2e-5, and half precision needs more room.
 TOLERANCE = 1e-3
 ROUND_OFFS = 8
+
+Outputs = Callable[[Tensor], list[Tensor]]
 
 
 class Converted(nn.Module):
@@ -36,28 +38,69 @@ class Converted(nn.Module):
             outputs = self.network(x.clone())
         return outputs if isinstance(outputs, list) else [outputs]
 
+    def layer_of(self, node: Any, proto: Any) -> nn.Module:
+        """Return what computes a node. A product and the bias that is added to it may have become one layer."""
+        output = node.output[0]
+        if output not in self.network.mapping:
+            output = next(one.output[0] for one in proto.graph.node if output in one.input)
+        layer: nn.Module = getattr(self.network, self.network.mapping[output])
+        return layer
 
-def convert(graph: Graph, reference: Callable[[Tensor], list[Tensor]], batch: Tensor) -> nn.Module | str:
+    def as_parameter(self, name: str) -> nn.Parameter:
+        """Make a weight of a tensor that the library hands to its node as a constant."""
+        attribute = import_onnx("onnx2pytorch.convert.operations").get_buffer_name(name)
+        setattr(self.network, attribute, weight := nn.Parameter(getattr(self.network, attribute)))
+        return weight
+
+
+def convert(graph: Graph, reference: Outputs, batch: Tensor) -> nn.Module | str:
     """Return a conversion that agrees with `reference` on and around the real `batch`, or the reason for none."""
-    # Such a conversion can agree, and still have a gradient through nothing but the quantisation's scales.
-    if any(node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear") for node in graph.proto.graph.node):
-        return "the graph is quantised to integers, which pass no gradient"
-    expected = [(trial, reference(trial)) for trial in _trials(batch)]
-    reason = ""
+    if reason := why_no_gradients(graph):
+        return reason
     # A graph with a fixed batch size is much faster if it can be freed of it.
     for freed in (True, False) if graph.samples else (False,):
         try:
-            proto = _whole(graph)
-            module: nn.Module = Converted(_free_batch(proto, graph.samples) if freed else proto).to(batch.device)
-            if graph.samples and not freed:
-                module = Chunked(module, graph.samples, graph.samples)
-            differences = (_difference(outputs, module(trial)) for trial, outputs in expected)
-            if not (reason := next(filter(None, differences), "")):
-                respond(_scores_of(module), batch)  # Its backward pass may fail.
-                return module
+            module: nn.Module = Converted(convertible(graph, freed=freed)).to(batch.device)
         except Exception as error:
-            reason = f"it failed with {describe(error).rstrip('.')}"
+            reason = _failed(error)
+            continue
+        if graph.samples and not freed:
+            module = Chunked(module, graph.samples, graph.samples)
+        if not (reason := disagreement(module, reference, batch)):
+            return module
     return reason
+
+
+def why_no_gradients(graph: Graph) -> str:
+    # Such a conversion can agree, and still have a gradient through nothing but the quantisation's scales.
+    if any(node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear") for node in graph.proto.graph.node):
+        return "the graph is quantised to integers, which pass no gradient"
+    return ""
+
+
+def convertible(graph: Graph, *, freed: bool) -> Any:
+    proto = _without_spare_nodes(whole(graph))
+    for node in proto.graph.node:
+        # The library fails on this setting of batch norm, which is off in every graph that is read.
+        for attribute in [one for one in node.attribute if one.name == "training_mode"]:
+            node.attribute.remove(attribute)
+    return _free_batch(proto, graph.samples) if freed else proto
+
+
+def disagreement(module: nn.Module, reference: Outputs, batch: Tensor) -> str:
+    """Say how `module` fails or differs from `reference` on and around the real `batch`, if it does."""
+    expected = [(trial, reference(trial)) for trial in _trials(batch)]
+    try:
+        differences = (_difference(outputs, module(trial)) for trial, outputs in expected)
+        if not (reason := next(filter(None, differences), "")):
+            respond(_scores_of(module), batch)  # Its backward pass may fail.
+    except Exception as error:
+        return _failed(error)
+    return reason
+
+
+def _failed(error: Exception) -> str:
+    return f"it failed with {describe(error).rstrip('.')}"
 
 
 def _scores_of(module: nn.Module) -> Callable[[Tensor], Tensor]:
@@ -87,10 +130,8 @@ def _difference(expected: list[Tensor], found: list[Tensor]) -> str:
     return ""
 
 
-def _whole(graph: Graph) -> Any:
-    """Return a copy with its external data, and without the nodes that only other outputs need."""
-    proto = copy.deepcopy(graph.proto)
-    import_onnx("onnx").load_external_data_for_model(proto, str(graph.path.parent))
+def _without_spare_nodes(proto: Any) -> Any:
+    """Drop the nodes that only other outputs need."""
     nodes = proto.graph.node
     # A subgraph may read any name, and does not list those that it does.
     if not any(attribute.HasField("g") for node in nodes for attribute in node.attribute):

@@ -24,7 +24,8 @@ def import_onnx(module: str) -> Any:
 class Graph:
     """`proto` has no external data in it. Its outputs are the scores and, if a `squashing` made them, its input.
 
-    `samples` is the batch size if that is fixed, and `shape` that of one sample.
+    `samples` is the batch size if that is fixed, and `shape` that of one sample. `weights_hash` is that of a file
+    whose tensors have taken the place of the graph's.
     """
 
     path: Path
@@ -36,6 +37,7 @@ class Graph:
     squashing: str | None
     data_files: tuple[Path, ...]
     weight_count: int
+    weights_hash: str | None = None
 
 
 def read_graph(path: Path, output_key: str | None) -> Graph:

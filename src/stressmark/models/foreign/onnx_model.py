@@ -1,6 +1,7 @@
 """An ONNX file as a module. Every value comes from onnxruntime, and only gradients from a conversion."""
 
 import importlib.metadata
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +26,10 @@ def from_onnx_file(path: Path, output_key: str | None) -> Source:
 
 
 class Runtime:
-    """The graph in onnxruntime, and what was settled about it. Not a module, whose state lending would put back."""
+    """The graph in onnxruntime. Not a module, whose state lending would put back."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.conversion: nn.Module | None = None
-        self.squashed = False
         self._threads = torch.get_num_threads()
         self._session = self._open()
 
@@ -64,42 +63,34 @@ class Runtime:
             ) from error
 
 
-class OnnxModel(Adapter):
+@dataclass
+class Settled:
+    """What real samples showed about a graph. It is kept out of the module, whose state lending would put back."""
+
+    conversion: nn.Module | None = None
+    squashed: bool = False
+
+
+class GraphAdapter(Adapter):
+    """How samples go into a graph and scores come out, whatever runs it."""
+
     def __init__(self, graph: Graph) -> None:
         super().__init__()
-        self.graph, self.runtime = graph, Runtime(graph)
-        self.reference = Chunked(self.runtime, graph.samples, graph.samples) if graph.samples else self.runtime
+        self.graph, self.settled = graph, Settled()
         self.layout, self.weight_count = Layout(graph.shape, channels_last=False), graph.weight_count
-
-    def forward(self, x: Tensor) -> Tensor | Squashed:
-        x = self._arranged(x)
-        outputs: list[Tensor] = self.reference(x)
-        if self.runtime.conversion is not None and torch.is_grad_enabled():
-            outputs = [_with_gradient(*pair) for pair in zip(outputs, self.runtime.conversion(x), strict=True)]
-        if self.runtime.squashed:
-            return Squashed(outputs[0], outputs[1], softmax=self.graph.squashing == "Softmax")
-        return outputs[0]
-
-    def settle(self, batch: Tensor) -> list[Finding]:
-        findings, x = self.layout.findings(batch), self._arranged(batch)
-        self.runtime.squashed = self._is_squashed(self.reference(x))
-        outcome = convert(self.graph, self.reference, x)
-        self.runtime.conversion = None if isinstance(outcome, str) else outcome
-        if isinstance(outcome, str):
-            message = (
-                f"The model is a black box, because its conversion to torch cannot be used: {outcome}. "
-                "Every prediction is onnxruntime's, but an attacker with gradients may do better than one without."
-            )
-            return [*findings, Finding(level="warning", code="onnx_black_box", message=message)]
-        message = "Every prediction is onnxruntime's. Gradients come from a conversion to torch that agrees with it."
-        return [*findings, Finding(level="note", code="onnx_converted", message=message)]
 
     def fingerprint(self) -> tuple[str, bool]:
         files = [digest_file(file) for file in (self.graph.path, *self.graph.data_files)]
+        files += [self.graph.weights_hash] if self.graph.weights_hash else []
         return digest(files, import_onnx("onnxruntime").__version__, importlib.metadata.version("onnx2pytorch")), True
 
     def _arranged(self, x: Tensor) -> Tensor:
         return self.layout.arrange(x).to(getattr(torch, self.graph.dtype))
+
+    def _scores(self, outputs: list[Tensor]) -> Tensor | Squashed:
+        if self.settled.squashed:
+            return Squashed(outputs[0], outputs[1], softmax=self.graph.squashing == "Softmax")
+        return outputs[0]
 
     def _is_squashed(self, outputs: list[Tensor]) -> bool:
         """Say whether the scores are the second output, squashed. A softmax may run along another axis."""
@@ -110,6 +101,34 @@ class OnnxModel(Adapter):
         if not outputs[0].is_floating_point() or (is_softmax and scores.shape[1] == 1):
             return False
         return torch.allclose(scores, logits.softmax(1) if is_softmax else logits.sigmoid(), atol=2e-3, equal_nan=True)
+
+
+class OnnxModel(GraphAdapter):
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        runtime = Runtime(graph)
+        self.reference = Chunked(runtime, graph.samples, graph.samples) if graph.samples else runtime
+
+    def forward(self, x: Tensor) -> Tensor | Squashed:
+        x = self._arranged(x)
+        outputs: list[Tensor] = self.reference(x)
+        if self.settled.conversion is not None and torch.is_grad_enabled():
+            outputs = [_with_gradient(*pair) for pair in zip(outputs, self.settled.conversion(x), strict=True)]
+        return self._scores(outputs)
+
+    def settle(self, batch: Tensor) -> list[Finding]:
+        findings, x = self.layout.findings(batch), self._arranged(batch)
+        self.settled.squashed = self._is_squashed(self.reference(x))
+        outcome = convert(self.graph, self.reference, x)
+        self.settled.conversion = None if isinstance(outcome, str) else outcome
+        if isinstance(outcome, str):
+            message = (
+                f"The model is a black box, because its conversion to torch cannot be used: {outcome}. "
+                "Every prediction is onnxruntime's, but an attacker with gradients may do better than one without."
+            )
+            return [*findings, Finding(level="warning", code="onnx_black_box", message=message)]
+        message = "Every prediction is onnxruntime's. Gradients come from a conversion to torch that agrees with it."
+        return [*findings, Finding(level="note", code="onnx_converted", message=message)]
 
 
 def _with_gradient(value: Tensor, converted: Tensor) -> Tensor:

@@ -59,13 +59,13 @@ def _estimate(plan: Plan, scratch: Path, progress: ProgressBar, *, trust_pickle:
     hardware, job = choose_hardware(plan.device, plan.threads, plan.batch_size, workers), None
     if plan.training and plan.model:
         job = TrainingJob(plan.training, plan.model, scratch, seed=plan.seed, trust_pickle=trust_pickle)
-        plan = (plan.for_audio() if job.data.rate else plan).model_copy(update={"model": job.spec})
-    staged = stage(plan, hardware, trust_pickle=trust_pickle, trained=job.trained if job else None)
+        plan = (plan.for_audio() if job.planned.data.rate else plan).model_copy(update={"model": job.planned.spec})
+    staged = stage(plan, hardware, trust_pickle=trust_pickle, trained=job.planned.trained if job else None)
     measured, growth, gpu_growth, before = dict[tuple[int, str, str], Measured](), 0.0, 0.0, peak_bytes() or 0
     with progress("rehearsing", len(staged) + bool(job), 0) as advance:
         if job:
-            measured[0, "training", "training"] = measure_training(job, hardware, hardware.threads * workers)
-            growth = held_for_training(job.data)
+            measured[0, "training", "training"] = measure_training(job.planned, hardware, hardware.threads * workers)
+            growth = held_for_training(job.planned.data)
             advance(1)
         for group, one in enumerate(staged, 1):
             found = measured[group, one.settings.title, one.settings.kind] = _measured(one, workers)

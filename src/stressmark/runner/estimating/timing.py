@@ -16,8 +16,8 @@ from stressmark.runner.executors import Job
 from stressmark.store.units import UnitOutput
 from stressmark.training.batches import Labelled
 from stressmark.training.detectors import Annotated
-from stressmark.training.job import TrainingJob
 from stressmark.training.learners import Learner
+from stressmark.training.planned import PlannedTraining
 
 # An attack that cannot be made smaller is stopped after this long.
 MOST_SECONDS = 30
@@ -79,16 +79,19 @@ def measure_evaluation(rehearsal: Rehearsal, workers: int) -> Measured:
     return Measured(span, samples, rehearsal.caveat(last.size))
 
 
-def measure_training(job: TrainingJob, hardware: Hardware, threads: int) -> Measured:
-    settings, learner, loads = job.settings, Learner(job.model), list[Load]()
-    trained = len(job.data.rows) - job.held_out
+def measure_training(planned: PlannedTraining, hardware: Hardware, threads: int) -> Measured:
+    settings, learner, loads = planned.settings, Learner(planned.model), list[Load]()
+    trained = len(planned.data.rows) - planned.held_out
     with using_threads(threads):
         for size in growing(2 * settings.batch_size, trained, lambda: loads[-1].seconds / ENOUGH_SECONDS):
-            data = job.data.take(range(size))
-            examples, started = Annotated.of(data) if job.model.detector else Labelled.read(data), time.perf_counter()
-            learner.fit(examples, settings.model_copy(update={"epochs": 1}), job.seed, hardware.device)
+            data = planned.data.take(range(size))
+            examples, started = (
+                Annotated.of(data) if planned.model.detector else Labelled.read(data),
+                time.perf_counter(),
+            )
+            learner.fit(examples, settings.model_copy(update={"epochs": 1}), planned.seed, hardware.device)
             loads.append(Load(1, size, time.perf_counter() - started))
-    validated = job.held_out * (1 if settings.adversary else FORWARD_SHARE) / settings.validate_every
+    validated = planned.held_out * (1 if settings.adversary else FORWARD_SHARE) / settings.validate_every
     real = Load(1, settings.epochs * (trained + validated))
     return Measured(
         extrapolated(loads[-2] if loads[1:] else None, loads[-1], real) + Span(0, loads[0].seconds),

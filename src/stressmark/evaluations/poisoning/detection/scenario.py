@@ -21,7 +21,7 @@ from stressmark.evaluations.poisoning.scenario import Pipeline, counts_of, train
 from stressmark.evaluations.poisoning.settings import BADDET, PoisoningSettings
 from stressmark.training.detectors import Annotated, check_detector
 from stressmark.training.learners import Learner
-from stressmark.training.untrained import trainable, with_classes
+from stressmark.training.untrained import about_start, trainable, with_classes
 
 # As in the paper: 29 pixels of 416.
 TRIGGER_SHARE, LEAST_TRIGGER = 29 / 416, 8
@@ -63,7 +63,8 @@ def scenario_of(settings: PoisoningSettings, context: Context) -> DetectorScenar
         raise InputError("The trigger changes nothing, once it is rounded. Raise its strength, or choose another.")
     plot.edited(torch.zeros(*np.min([*train.shapes, *test.shapes], 0)), boxes[:0], 0)
     parts = (train, describe_source(spec), examples, tested, model_spec, learner, train.class_names, aimed)
-    known = (counts_of(settings, len(pool), len(examples)), training_findings(train, spec, test))
+    findings = [*training_findings(train, spec, test), *about_start(model_spec)]
+    known = (counts_of(settings, len(pool), len(examples)), findings)
     return DetectorScenario(*parts, *known, plot, pool, settings.threshold or USUAL_THRESHOLD)
 
 
