@@ -50,9 +50,10 @@ def test_robust_accuracy_is_the_exact_one(export, problem, ending):
     assert "onnx_converted" in findings(run)
 
 
-def test_a_batch_norm_that_the_export_keeps_passes_gradients(export, load, calibrated):
-    net = nn.Sequential(nn.BatchNorm2d(3), small_cnn()).eval()
-    net[0].running_var.fill_(0.3)
+@pytest.mark.parametrize("norm", [nn.BatchNorm2d(3), nn.GroupNorm(1, 3)], ids=["batch", "group"])
+def test_a_norm_that_the_export_keeps_passes_gradients(export, load, calibrated, norm):
+    net = nn.Sequential(norm, small_cnn()).eval()
+    nn.init.constant_(norm.weight, 1.7)
     x, _ = images_for(net)
     with calibrated(load(export(net, x)), x) as classifier:
         torch.testing.assert_close(respond(classifier, x)[1], respond(net, x)[1], atol=1e-4, rtol=1e-3)

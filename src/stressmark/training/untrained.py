@@ -45,9 +45,9 @@ def about_framework(model: Model) -> Iterator[Finding]:
     if isinstance(module := model.classifier.module, TrainableOnnx):
         trained = sum(one.numel() for one in module.tensors().values())
         message = (
-            f"The ONNX graph is trained as it was exported, in a conversion to torch that agrees with onnxruntime. Its "
-            f"layers' {trained:,} values are trained, and its other tensors stay. It has no dropout, and no batch norm "
-            "that the export folded away, so it may learn otherwise than the model that it came from."
+            "The ONNX graph is trained, and any victim is scored, in a conversion to torch that agrees with "
+            f"onnxruntime. Its layers' {trained:,} values are trained, and its other tensors stay. It has no dropout, "
+            "and no batch norm that the export folded away, so it may learn otherwise than the model it came from."
         )
         yield note("onnx_as_exported", message)
     if isinstance(module, KerasModel):
@@ -69,8 +69,8 @@ def comes_with_weights(spec: ModelSpec) -> bool:
 def about_start(spec: ModelSpec) -> Iterator[Finding]:
     if comes_with_weights(spec):
         message = (
-            "Every victim starts from the given weights, so these figures are for fine-tuning. A model that is trained "
-            "from nothing may take a poison more readily: for that, give the model untrained."
+            "Every victim starts from the given weights. If those are trained already, the figures are for "
+            "fine-tuning, and a model that is trained from nothing may take a poison more readily."
         )
         yield note("victims_fine_tuned", message)
 

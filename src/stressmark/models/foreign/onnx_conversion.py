@@ -1,5 +1,6 @@
 """A copy of an ONNX graph in torch, for its gradients. It is trusted only if it agrees with onnxruntime."""
 
+import copy
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -27,7 +28,7 @@ class Converted(nn.Module):
     def __init__(self, proto: Any) -> None:
         super().__init__()
         with warnings.catch_warnings(action="ignore"):
-            self.network = import_onnx("onnx2pytorch").ConvertModel(proto, experimental=True)
+            self.network = import_onnx("onnx2pytorch").ConvertModel(_for_library(proto), experimental=True)
         self.eval().requires_grad_(False)
         for part in self.modules():
             if isinstance(part, nn.ReLU | nn.LeakyReLU | nn.ELU):
@@ -80,10 +81,6 @@ def why_no_gradients(graph: Graph) -> str:
 
 def convertible(graph: Graph, *, freed: bool) -> Any:
     proto = _without_spare_nodes(whole(graph))
-    for node in proto.graph.node:
-        # The library fails on this setting of batch norm, which is off in every graph that is read.
-        for attribute in [one for one in node.attribute if one.name == "training_mode"]:
-            node.attribute.remove(attribute)
     return _free_batch(proto, graph.samples) if freed else proto
 
 
@@ -128,6 +125,23 @@ def _difference(expected: list[Tensor], found: list[Tensor]) -> str:
             error = (converted.double() - real.double()).abs().max()
             return f"its outputs differ from onnxruntime's by {error:.3g}, where {allowed:.3g} is allowed"
     return ""
+
+
+def _for_library(proto: Any) -> Any:
+    """Return a copy, since the library edits it, without what the library fails on in ordinary exports."""
+    proto = copy.deepcopy(proto)
+    graph, held = proto.graph, constants(proto.graph)
+    # It takes these layers' tensors from initialisers only. Group norm is exported with constant nodes instead.
+    kinds = ("Conv", "Gemm", "BatchNormalization", "InstanceNormalization")
+    read = {name for node in graph.node if node.op_type in kinds for name in node.input[1:]}
+    for node in list(graph.node):
+        if node.op_type == "Constant" and (name := node.output[0]) in read and name in held:
+            graph.initializer.append(held[name])
+            graph.initializer[-1].name = name
+            graph.node.remove(node)
+        for attribute in [one for one in node.attribute if one.name == "training_mode"]:
+            node.attribute.remove(attribute)  # It is off in every graph that is read.
+    return proto
 
 
 def _without_spare_nodes(proto: Any) -> Any:

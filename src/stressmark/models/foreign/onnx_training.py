@@ -1,6 +1,5 @@
 """An ONNX graph that the trainer can move. It runs in torch, and its state is the graph's tensors, by their names."""
 
-import copy
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
@@ -27,7 +26,7 @@ class TrainableOnnx(GraphAdapter):
             raise self._refusal(reason)
         proto = convertible(graph, freed=bool(graph.samples))
         try:
-            self.conversion = Converted(copy.deepcopy(proto))  # The library edits the graph that it is given.
+            self.conversion = Converted(proto)
         except Exception as error:
             raise self._refusal(f"its conversion to torch failed with {describe(error).rstrip('.')}") from error
         self._norms: list[nn.Module] = []
@@ -80,7 +79,8 @@ class TrainableOnnx(GraphAdapter):
                 self._norms.append(norm)
 
     def _refusal(self, reason: str) -> InputError:
-        return InputError(f"{self.graph.path} cannot be trained, because {reason}. Give the torch or Keras model.")
+        fix = "Export it with a free batch size, or give" if self.graph.samples else "Give"
+        return InputError(f"{self.graph.path} cannot be trained, because {reason}. {fix} the torch or Keras model.")
 
 
 def _multiplies_from_right(node: Any) -> bool:
