@@ -122,5 +122,5 @@ def test_what_cannot_be_trained_faithfully_is_refused(export, seeded, tmp_path, 
         trained_in(tmp_path / "b", file := export(convolutional(), X), privacy={"epsilon": 8})
     forward = onnx_conversion.Converted.forward
     monkeypatch.setattr(onnx_conversion.Converted, "forward", lambda self, x: [y.roll(1, 1) for y in forward(self, x)])
-    with pytest.raises(InputError, match="cannot be trained, because .* differ from onnxruntime's"):
+    with pytest.raises(InputError, match=r"cannot be trained, because .* differ from onnxruntime's"):
         trained_in(tmp_path / "c", file)
