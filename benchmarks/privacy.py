@@ -33,12 +33,13 @@ def rmia_against_shadow_models(count: int = 2500) -> None:
     header(
         f"A 3-layer CNN on {count:,} CIFAR-10 images", "Attack", "Reference models", "AUC", "TPR at 1% FPR", "Seconds"
     )
-    for attacks, models in (("rmia", 4), ("shokri", 4), ("shokri,gmia,lira,rmia", 4), ("shokri,gmia,lira,rmia", 32)):
+    four, tempered = "shokri,gmia,lira,rmia", {"kind": "rmia", "temperature": 2}
+    for attacks, models in (("rmia", 4), (tempered, 4), ("shokri", 4), (four, 4), (four, 32)):
         seconds, run = timed(partial(audit, attack=attacks, reference_models=models))
         for entry in (entry for entry in run.evaluations if not entry.baseline):
             auc, tpr = (entry.metrics[name].value for name in ("auc", "tpr_at_1_fpr"))
-            together = ", together" * ("," in attacks)
-            row(entry.variant["attack"], models, f"{auc:.3f}", f"{tpr:.1%}", f"{seconds:.1f}{together}")
+            name = entry.variant["attack"] + " at temperature 2" * (attacks is tempered)
+            row(name, models, f"{auc:.3f}", f"{tpr:.1%}", f"{seconds:.1f}" + ", together" * (attacks is four))
     accuracies = (run.metrics[name].value for name in ("member_accuracy", "non_member_accuracy"))
     print("\nThe network is right on {:.1%} of the members and {:.1%} of the others.".format(*accuracies))
 

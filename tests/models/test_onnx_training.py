@@ -85,6 +85,18 @@ def test_weights_replace_the_graphs_own_and_count_in_the_hash(export, load, scor
             load(file, weights=other)
 
 
+def test_the_trained_graph_keeps_its_normalisation_and_its_recipe(export, load, scores, seeded, tmp_path):
+    trained_in(tmp_path / "run", {"source": (file := export(convolutional(), X)), "mean": 0.4, "std": 0.2}, epochs=1)
+    model = load(tmp_path / "run" / "trained.onnx")
+    assert torch.equal(scores(model, X), scores(load(file, weights=tmp_path / "run" / "best.safetensors"), X))
+    assert (model.implied, model.record["recipe"]["epochs"]) == ({"mean": (0.4,), "std": (0.2,)}, 1)
+    records = {"members": bright_and_dark(0), "non_members": bright_and_dark(1), "population": bright_and_dark(2)}
+    run = stressmark.audit(tmp_path / "run" / "trained.onnx", reference_model=file, quiet=True, **records)
+    assert run.evaluations[0].settings["reference_model"]["std"] == [0.2]
+    assert "recipe_unknown" not in findings(run)
+    assert "onnx_as_exported" in findings(run)
+
+
 def test_training_does_not_write_over_the_graph_that_it_starts_from(export, seeded, tmp_path):
     trained_in(tmp_path / "run", export(convolutional(), X), epochs=1)
     with pytest.raises(InputError, match="both the weights to start from and a file that training writes"):
@@ -100,6 +112,7 @@ def test_a_graph_is_poisoned_filtered_and_pruned(export, seeded):
     assert filtered["poison_recall"].value > 0.8
     assert {entry.status for entry in run.evaluations} == {"done"}
     assert {"victims_fine_tuned", "onnx_as_exported"} <= set(findings(run))
+    assert "onnx_converted" not in findings(run)
 
 
 def test_an_untrained_graph_makes_the_reference_models_and_the_audited_one_does_not(export, seeded, tmp_path):
@@ -119,8 +132,10 @@ def test_what_cannot_be_trained_faithfully_is_refused(export, seeded, tmp_path, 
     with pytest.raises(InputError, match="cannot be trained, because its conversion to torch"):
         trained_in(tmp_path / "a", export(recurrent, X))
     with pytest.raises(InputError, match="DP-SGD needs torch's own layers"):
-        trained_in(tmp_path / "b", file := export(convolutional(), X), privacy={"epsilon": 8})
-    forward = onnx_conversion.Converted.forward
+        trained_in(tmp_path / "b", export(convolutional(), X), privacy={"epsilon": 8})
+    with pytest.raises(InputError, match="cannot be trained in float16"):
+        trained_in(tmp_path / "d", export(convolutional().half(), X.half()))
+    file, forward = export(convolutional(), X), onnx_conversion.Converted.forward
     monkeypatch.setattr(onnx_conversion.Converted, "forward", lambda self, x: [y.roll(1, 1) for y in forward(self, x)])
     with pytest.raises(InputError, match=r"cannot be trained, because .* differ from onnxruntime's"):
         trained_in(tmp_path / "c", file)

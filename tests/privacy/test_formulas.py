@@ -65,16 +65,22 @@ def test_lira_and_the_calibrated_loss_equal_their_formulas(models):
     assert score("calibrated-loss", signals) == pytest.approx(special.log_expit(own) - usual)
 
 
-@pytest.mark.parametrize(("offline", "gamma"), [(False, 1), (True, 1), (False, 2)])
-def test_rmia_equals_the_comparison_of_every_pair(offline, gamma):
+@pytest.mark.parametrize(
+    ("offline", "gamma", "temperature"), [(False, 1, 1), (True, 1, 1), (False, 2, 1), (False, 1, 2)]
+)
+def test_rmia_equals_the_comparison_of_every_pair(offline, gamma, temperature):
     signals, ratios = random_signals(4), []
     for at, label in enumerate(signals.labels):
-        seen, theirs = signals.trained[:, at], special.softmax(signals.reference_logits[:, at], 1)[:, label]
+        seen, theirs = (
+            signals.trained[:, at],
+            special.softmax(signals.reference_logits[:, at] / temperature, 1)[:, label],
+        )
         outside = theirs[~seen].mean()
         expected = (1.3 * outside + 0.7) / 2 if offline or not seen.any() else (theirs[seen].mean() + outside) / 2
-        ratios.append(special.softmax(signals.target_logits[at])[label] / expected)
+        ratios.append(special.softmax(signals.target_logits[at] / temperature)[label] / expected)
     pairs = np.array(ratios[:60])[:, None] / ratios[60:] >= gamma
-    assert score("rmia", signals, a=0.3, offline=offline, gamma=gamma) == pytest.approx(pairs.mean(1), abs=1e-9)
+    scores = score("rmia", signals, a=0.3, offline=offline, gamma=gamma, temperature=temperature)
+    assert scores == pytest.approx(pairs.mean(1), abs=1e-9)
 
 
 def test_rmia_tells_apart_records_that_all_beat_the_population():

@@ -153,6 +153,34 @@ def test_reference_models_must_not_begin_with_the_models_own_weights(memoriser):
         with_references(memoriser, reference_model=None)
 
 
+def test_reference_models_that_begin_with_knowledge_of_the_members_void_the_audit(memoriser):
+    def nearly_the_model():
+        (built := network()).load_state_dict({name: one.half() for name, one in memoriser.state_dict().items()})
+        return built
+
+    run = with_references(memoriser, reference_model=nearly_the_model, epochs=1)
+    assert [(entry.variant["attack"], entry.status) for entry in run.evaluations] == [
+        ("rmia", "inconclusive"),
+        ("loss", "done"),
+    ]
+    assert "references_know_members" in findings(run)
+
+
+def test_reference_models_that_begin_trained_on_other_records_are_warned_of(tmp_path):
+    def by_brightest_corner(seed):
+        images = records(seed)[0]
+        return images, images[:, 0, ::3, ::3].reshape(-1, 4).argmax(1)
+
+    members, others, population, public = map(by_brightest_corner, range(4))
+    target, start = (train(network, *map(torch.from_numpy, data), Recipe(**RECIPE)) for data in (members, public))
+    torch.save(network().state_dict(), untrained := tmp_path / "untrained.pt")
+    torch.save(start.state_dict(), trained := tmp_path / "trained.pt")
+    for weights, expected in ((trained, {"references_pretrained"}), (untrained, set())):
+        given = {"reference_model": {"source": network, "weights": weights}, "population": population, "epochs": 1}
+        found = findings(audit(target, members, others, **given)).keys()
+        assert found & {"references_pretrained", "references_know_members"} == expected
+
+
 def test_a_model_that_gives_only_labels_gets_the_label_only_attack():
     tree = DecisionTreeClassifier(random_state=0).fit(MEMBERS[0].reshape(200, -1) / 255, MEMBERS[1])
     run = audit(lambda x: tree.predict(np.asarray(x).reshape(len(x), -1)))
@@ -292,9 +320,9 @@ def test_a_population_that_no_attack_uses_is_warned_of(memoriser):
 def test_a_claim_that_promises_less_than_it_reads_is_warned_of(trained_on_some, tmp_path):
     pytest.importorskip("opacus")
 
-    def warnings(name, delta, **settings):
+    def warnings(name, delta, model=network, **settings):
         training = {"epochs": 1, "privacy": {"noise_multiplier": 1, "delta": delta}}
-        plan = {"model": network, "training": training | {"data": {"source": MEMBERS, "layout": "nchw"}}}
+        plan = {"model": model, "training": training | {"data": {"source": MEMBERS, "layout": "nchw"}}}
         plan |= {"data": {"source": OTHERS, "layout": "nchw"}, "evaluations": [{"kind": "privacy"}]}
         run = stressmark.train(plan, out=tmp_path / name, quiet=True, **settings)
         return {finding.code for finding in run.results.training.findings if finding.level == "warning"}
@@ -302,6 +330,8 @@ def test_a_claim_that_promises_less_than_it_reads_is_warned_of(trained_on_some, 
     assert warnings("sound", 1e-5) == set()
     start = trained_on_some.folder / "best.safetensors"
     assert warnings("weak", 0.01, weights=start) == {"delta_too_large", "claim_partial"}
+    torch.save(network(), whole := tmp_path / "whole.pt")
+    assert warnings("from a file", 1e-5, whole, trust_pickle=True) == {"claim_partial"}
 
 
 def test_dp_sgd_goes_with_an_adversary_and_refuses_an_epsilon_out_of_reach(tmp_path):

@@ -11,6 +11,8 @@ from stressmark.api.running import execute
 from stressmark.api.runs import Run
 from stressmark.core.errors import InputError
 from stressmark.data.spec import DataSpec
+from stressmark.models.foreign.onnx_graph import read_proto
+from stressmark.models.foreign.onnx_weights import own_notes
 from stressmark.models.spec import ModelSpec
 from stressmark.runner.plan import Plan
 from stressmark.runner.validation import Spell
@@ -39,12 +41,20 @@ def audit(
     return execute(plan, quiet=quiet, trust_pickle=trust_pickle)
 
 
+def _record_in(file: Any) -> dict[str, Any]:
+    """Return what our own training noted in a file of weights or in a graph."""
+    if not isinstance(file, str | os.PathLike) or not (path := Path(file).expanduser()).is_file():
+        return {}
+    if path.suffix.lower() == ".onnx":
+        return notes.record if (notes := own_notes(path, read_proto(path))) else {}
+    return read_record(path) or {}
+
+
 def audit_plan(
     model: Any, non_members: Any, keywords: Mapping[str, Any], spell: Spell = str, *, trust_pickle: bool
 ) -> Plan:
     settings = {key: value for key, value in keywords.items() if value is not None}
-    weights = settings.get("weights")
-    record = (read_record(Path(weights).expanduser()) if isinstance(weights, str | os.PathLike) else None) or {}
+    record = _record_in(settings.get("weights", model))
     if changes := {key: settings.pop(key) for key in OF_RECIPE if key in settings}:
         settings["recipe"] = (
             read_recipe(settings.get("recipe", record.get("recipe", {}))) | cleared_by(changes) | changes

@@ -134,7 +134,8 @@ class Classifier(nn.Module):
         if self.named_classes not in (None, classes):
             raise InputError(
                 f"model.class_names lists {self.named_classes} classes, but the model has {classes}. "
-                "List one name for each class, in the order of the model's outputs."
+                "List one name for each class, in the order of the model's outputs. A training takes the names from "
+                "its data, whose classes must then be the model's."
             )
         return classes
 

@@ -26,15 +26,17 @@ def from_file(spec: ModelSpec, *, trust_pickle: bool) -> Source:
     _check_is_model_file(path)
     foreign = foreign_loader(path)
     kind = None if foreign else file_format(path)
-    if kind != "safetensors" and ((spec.weights is not None and not foreign) or spec.args):
-        raise InputError(
-            f"{path}: a model file takes no weights or args. Leave them out, or give --model file.py:factory."
-        )
+    if kind != "safetensors" and spec.args:
+        raise InputError(f"{path}: a model file takes no args. Leave them out, or give --model file.py:factory.")
+    if kind == "exported" and spec.weights:
+        raise InputError(f"{path}: an exported program takes no weights. Give --model file.py:factory with them.")
     if foreign:
         return foreign(path, spec.output_key, trust_pickle)
     if kind in ("exported", "torchscript"):
         module = _load_exported(path, trust_pickle) if kind == "exported" else _load_script(path)
-        return Source(module, str(path), identity=[digest_file(path)], sealed=True)
+        return Source(
+            module, str(path), identity=[digest_file(file) for file in (path, spec.weights) if file], sealed=True
+        )
     with importable(Path.cwd()), importable(path.parent):
         saved = None if kind == "safetensors" else read_pickled(path, trust_pickle=trust_pickle)
     if isinstance(saved, dict):

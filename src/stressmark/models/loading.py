@@ -26,7 +26,7 @@ from stressmark.models.foreign.adapter import Adapter
 from stressmark.models.foreign.keras_file import KERAS_SUFFIXES
 from stressmark.models.foreign.keras_model import KerasModel
 from stressmark.models.foreign.onnx_model import OnnxModel
-from stressmark.models.foreign.onnx_weights import with_checkpoint
+from stressmark.models.foreign.onnx_weights import own_notes, with_checkpoint
 from stressmark.models.from_code import from_builtin, from_live, from_reference
 from stressmark.models.from_file import from_file
 from stressmark.models.from_maite import MaiteModel
@@ -192,14 +192,22 @@ def _load_source(spec: ModelSpec, trust_pickle: bool) -> Source:
         elif scheme not in HUBS:
             module = source.module.network if isinstance(source.module, MaiteModel) else source.module
             apply_checkpoint(module, _less_head(checkpoint, source) if spec.new_head else checkpoint)
-        source.record = checkpoint.record
-        if not source.class_names and (names := source.record.get("class_names")):
-            source.class_names = ClassNames(tuple(map(tuple, names)))
-        source.implied = {key: one for key, one in implied_normalisation(checkpoint).items() if not getattr(spec, key)}
-        source.mean, source.std = source.implied.get("mean", source.mean), source.implied.get("std", source.std)
-        source.findings += [about_applying(checkpoint, source.implied)] if source.implied else []
-        source.findings += check_normalisation(checkpoint, spec.mean or source.mean, spec.std or source.std)
+    elif isinstance(source.module, OnnxModel):
+        checkpoint = own_notes(source.module.graph.path, source.module.graph.proto)
+    if checkpoint is not None:
+        _follow_record(checkpoint, source, spec)
     return source
+
+
+def _follow_record(checkpoint: Checkpoint, source: Source, spec: ModelSpec) -> None:
+    """Take the class names and the normalisation that the weights were trained with, unless others are given."""
+    source.record = checkpoint.record
+    if not source.class_names and (names := source.record.get("class_names")):
+        source.class_names = ClassNames(tuple(map(tuple, names)))
+    source.implied = {key: one for key, one in implied_normalisation(checkpoint).items() if not getattr(spec, key)}
+    source.mean, source.std = source.implied.get("mean", source.mean), source.implied.get("std", source.std)
+    source.findings += [about_applying(checkpoint, source.implied)] if source.implied else []
+    source.findings += check_normalisation(checkpoint, spec.mean or source.mean, spec.std or source.std)
 
 
 def _less_head(checkpoint: Checkpoint, source: Source) -> Checkpoint:

@@ -13,6 +13,9 @@ from stressmark.runner.provenance import data_provenance, model_provenance
 from stressmark.runner.staging import Staged
 from stressmark.store.folder import RunFolder, slug
 
+# These findings say nothing of the models that an evaluation trains for itself.
+OF_GIVEN_WEIGHTS = ("no_weights", "onnx_converted")
+
 
 @dataclass(frozen=True)
 class Evaluated:
@@ -76,7 +79,7 @@ def _entry(outcome: Evaluated, figures: Figures, placed: dict[str, Any]) -> Entr
         context, model, data = staged.evaluation.context, model_provenance(staged), data_provenance(staged)
         of_model = [*context.subject.model.findings, *context.subject.model.classifier.findings]
         findings += [
-            *(one for one in of_model if not (staged.evaluation.trains_model and one.code == "no_weights")),
+            *(one for one in of_model if not (staged.evaluation.trains_model and one.code in OF_GIVEN_WEIGHTS)),
             *context.data.findings,
         ]
     else:

@@ -15,6 +15,8 @@ from stressmark.core.checkpoints import Saved
 from stressmark.core.errors import InputError
 from stressmark.core.files import replacing
 from stressmark.core.results import Epoch
+from stressmark.models.foreign.onnx_graph import Graph
+from stressmark.models.foreign.onnx_weights import as_file
 from stressmark.models.weights import OWN_RECORD, WEIGHTS_PART
 from stressmark.store.sealed import RESERVE_BYTES, DiskFullError, free_bytes
 from stressmark.training.trainer import Trainer
@@ -23,16 +25,20 @@ FORMAT = 1
 
 
 def save_weights(path: Path, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -> None:
-    """`record` says what the weights are of. Its mean and std are also kept where other tools put them."""
-    normalisation = {key: json.dumps(values) for key in ("mean", "std") if (values := record["model"].get(key))}
-    if free_bytes(path) < sum(one.nbytes for one in tensors.values()) + RESERVE_BYTES:
-        raise DiskFullError(path.parent)
+    """`record` says what the weights are of."""
+    _require_room(path, sum(one.nbytes for one in tensors.values()))
     with replacing(path) as scratch:
         # safetensors makes its files private, whatever the umask says.
         scratch.touch()
         mode = scratch.stat().st_mode
-        save_file(dict(tensors), scratch, normalisation | {OWN_RECORD: json.dumps({"format": FORMAT, **record})})
+        save_file(dict(tensors), scratch, _as_metadata(record))
         scratch.chmod(mode)
+
+
+def save_graph(path: Path, graph: Graph, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -> None:
+    _require_room(path, len(contents := as_file(graph, tensors, _as_metadata(record))))
+    with replacing(path) as scratch:
+        scratch.write_bytes(contents)
 
 
 def state_of(trainer: Trainer) -> Saved:
@@ -87,6 +93,17 @@ def restore(trainer: Trainer, saved_state: Saved) -> None:
         trainer.scaler.load_state_dict(record["scaler"])
     trainer.history = [Epoch(**epoch) for epoch in record["history"]]
     trainer.best, trainer.best_epoch = parts["best/"] or parts[WEIGHTS_PART], record["best_epoch"]
+
+
+def _as_metadata(record: Mapping[str, Any]) -> dict[str, str]:
+    """The mean and std are also kept where other tools put them."""
+    normalisation = {key: json.dumps(values) for key in ("mean", "std") if (values := record["model"].get(key))}
+    return normalisation | {OWN_RECORD: json.dumps({"format": FORMAT, **record})}
+
+
+def _require_room(path: Path, size: int) -> None:
+    if free_bytes(path) < size + RESERVE_BYTES:
+        raise DiskFullError(path.parent)
 
 
 def _checksum(tensors: Mapping[str, Tensor]) -> int:

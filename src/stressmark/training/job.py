@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from stressmark.core.errors import describe, listed
-from stressmark.core.files import replacing
 from stressmark.core.memory import about_halving
 from stressmark.core.plurals import counted
 from stressmark.core.progress import ProgressBar
@@ -17,10 +16,9 @@ from stressmark.core.threads import using_threads
 from stressmark.data.opening import describe_source
 from stressmark.data.source import note, warning
 from stressmark.models.foreign.onnx_training import TrainableOnnx
-from stressmark.models.foreign.onnx_weights import as_file
 from stressmark.models.spec import ModelSpec
 from stressmark.training.batches import Labelled
-from stressmark.training.checkpoints import read_checkpoint, restore, save_checkpoint, save_weights
+from stressmark.training.checkpoints import read_checkpoint, restore, save_checkpoint, save_graph, save_weights
 from stressmark.training.detectors import Annotated, trainer_for
 from stressmark.training.differential import about_promise
 from stressmark.training.files import TrainingFiles
@@ -109,10 +107,9 @@ class TrainingJob:
         return None
 
     def _save_best(self, trainer: Trainer) -> None:
-        save_weights(self.best, trainer.best, self._record(trainer) | {"epoch": trainer.best_epoch})
+        save_weights(self.best, trainer.best, record := self._record(trainer) | {"epoch": trainer.best_epoch})
         if isinstance(trainer.network, TrainableOnnx):
-            with replacing(self.files.graph) as scratch:
-                scratch.write_bytes(as_file(trainer.network.graph, trainer.best))
+            save_graph(self.files.graph, trainer.network.graph, trainer.best, record)
 
     def _record(self, trainer: Trainer) -> dict[str, Any]:
         model = self.planned.spec.recorded()

@@ -4,6 +4,9 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
+import torch
+from torch import nn
+
 from stressmark.core.errors import InputError
 from stressmark.core.references import is_reference
 from stressmark.core.registry import MODELS
@@ -28,6 +31,8 @@ def trainable(spec: ModelSpec, seed: int, trust_pickle: bool) -> Model:
         raise InputError(f"{model.description} transcribes, and the trainer is for classifiers and detectors.")
     if not model.own:
         raise InputError("Training would change this model, which is yours. Give the function or class that builds it.")
+    if _is_exported(module):
+        raise InputError(f"{model.description}: an exported program cannot be trained. Give the code that builds it.")
     if isinstance(module, KerasModel):
         module.open()
     elif isinstance(module, OnnxModel):
@@ -40,14 +45,19 @@ def trainable(spec: ModelSpec, seed: int, trust_pickle: bool) -> Model:
     return model
 
 
+def _is_exported(module: nn.Module) -> bool:
+    """The export fixed its mode, and put a refusal in the place of `train`."""
+    return any(isinstance(part, torch.fx.GraphModule) and "train" in vars(part) for part in module.modules())
+
+
 def about_framework(model: Model) -> Iterator[Finding]:
     """Say how the training of another framework's model differs from the one that its owner knows."""
     if isinstance(module := model.classifier.module, TrainableOnnx):
         trained = sum(one.numel() for one in module.tensors().values())
         message = (
-            "The ONNX graph is trained, and any victim is scored, in a conversion to torch that agrees with "
-            f"onnxruntime. Its layers' {trained:,} values are trained, and its other tensors stay. It has no dropout, "
-            "and no batch norm that the export folded away, so it may learn otherwise than the model it came from."
+            "The ONNX graph is trained in a conversion to torch that agrees with onnxruntime. All its layers' "
+            f"{trained:,} values are trained, fixed filters included. It has no dropout, and no batch norm that the "
+            "export folded away, so it may learn otherwise than the model that it came from."
         )
         yield note("onnx_as_exported", message)
     if isinstance(module, KerasModel):

@@ -126,8 +126,10 @@ class Rmia(Audit, frozen=True):
         None, description="The offline form's slope. By default it is fitted to the reference models."
     )
     offline: bool = Field(False, description="Use only the models that did not see a record.")
+    temperature: Positive = Field(1.0, description="What every model's logits are divided by. The paper takes 2.")
 
     def score(self, signals: Signals, seed: int) -> Floats:
+        signals = signals if self.temperature == 1 else signals.tempered(self.temperature)
         ratios = -np.log(np.maximum(self._expected(signals), np.finfo(np.float64).tiny))
         ratios += special.log_expit(signals.target)
         if not len(population := np.sort(ratios[signals.audited :][~np.isnan(ratios[signals.audited :])])):

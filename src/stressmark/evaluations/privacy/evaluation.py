@@ -149,7 +149,8 @@ class Privacy(Evaluation):
         blind = cache.load(self._blind.key).notes["control"]
         facts = self._facts()
         facts["references"] = facts["references"] and facts["references"] | {"count": references}
-        return Reducing(self.settings, self.context.seed, columns, signals, blind, facts, findings).entries(scored)
+        doubts = findings, self.references.findings() if self.references else []
+        return Reducing(self.settings, self.context.seed, columns, signals, blind, facts, *doubts).entries(scored)
 
     def failure(self, finding: Finding) -> list[Figures]:
         return [failed(chosen, self.records.audited, finding, self._facts()) for chosen in self.attacks]

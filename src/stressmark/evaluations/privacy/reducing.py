@@ -88,6 +88,7 @@ class Reducing:
     blind: dict[str, Any] | None
     facts: dict[str, Any]
     findings: Sequence[Finding]
+    of_references: Sequence[Finding] = ()
 
     def entries(self, attacks: Sequence[Scored]) -> list[Figures]:
         tallies = {at: self._tally(one.scores) for at, one in enumerate(attacks) if not isinstance(one.scores, str)}
@@ -137,6 +138,7 @@ class Reducing:
             *(about_ties(tally.roc, metrics) if scored.kind in ("scores", "loss") else ()),
             *about_claim(self.facts["claim"], measured, details["highest_measurable_epsilon"]),
             *(about_references(references, self.facts["training_size"], metrics) if references else ()),
+            *(self.of_references if attack and "references" in attack.needs else ()),
             *self.findings,
         ]
         status = status_of(findings)

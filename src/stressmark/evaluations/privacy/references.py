@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from stressmark.core.errors import InputError
 from stressmark.core.hashing import digest
 from stressmark.core.memory import halving
-from stressmark.core.results import Cost
+from stressmark.core.results import Cost, Finding
 from stressmark.core.seeds import stream
 from stressmark.evaluations.base import Context, Unit
+from stressmark.evaluations.privacy.head_start import about_head_start
 from stressmark.evaluations.privacy.records import Records
 from stressmark.evaluations.privacy.settings import DEFAULT_REFERENCES, PrivacySettings
 from stressmark.evaluations.privacy.signals import Flags
@@ -28,13 +29,13 @@ from stressmark.store.units import UnitOutput
 from stressmark.training.batches import Labelled
 from stressmark.training.learners import Learner
 from stressmark.training.recipe import Recipe
-from stressmark.training.untrained import takes_classes
+from stressmark.training.untrained import about_framework, comes_with_weights, takes_classes
 
 VERSION = 2
 SCORED_AT_ONCE = 256
 # Trained whatever the time budget: one pair, so that each record is in one model and out of another.
 LEAST_REFERENCES = 2
-NAME_ONE = "Name the code that builds it untrained, with --reference-model."
+NAME_ONE = "Give --reference-model the code that builds it untrained, or a file of it untrained."
 
 Arrays = tuple[NDArray[Any], NDArray[Any]]
 
@@ -152,6 +153,16 @@ class References:
                 witnessed=False,
             )
             for number, trained in enumerate(self.training_units)
+        ]
+
+    def findings(self) -> list[Finding]:
+        start, subject = self.learner.model, self.context.subject
+        # Weights that another seed does not change were loaded, be it by a factory's own code.
+        is_given = self.blueprint.built(self.context.seed + 2, subject).model.hash == start.hash
+        is_given |= comes_with_weights(self.blueprint.spec)
+        return [
+            *(() if self.learner.keras else about_framework(start)),
+            *(about_head_start(start, self.records, subject.device) if is_given else ()),
         ]
 
     def described(self) -> dict[str, Any]:

@@ -68,6 +68,15 @@ class Signals:
             total /= chosen.sum(0, dtype=np.int32)
         return total
 
+    def tempered(self, temperature: float) -> "Signals":
+        """Soften every model's probabilities, which sets apart those that all lie near 1."""
+        assert self.target_logits is not None
+        assert self.reference_logits is not None
+        target, *others = (
+            confidence(logits / temperature, self.labels) for logits in (self.target_logits, *self.reference_logits)
+        )
+        return replace(self, target=target, references=np.stack(others))
+
     def with_reference_as_target(self) -> "Signals":
         """Audit the first reference model, which knows nothing of the membership. Its twin is left out too."""
         return replace(

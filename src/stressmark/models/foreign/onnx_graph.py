@@ -40,12 +40,16 @@ class Graph:
     weights_hash: str | None = None
 
 
-def read_graph(path: Path, output_key: str | None) -> Graph:
+def read_proto(path: Path) -> Any:
     onnx = import_onnx("onnx")
     try:
-        proto = onnx.load(path, format="protobuf", load_external_data=False)
+        return onnx.load(path, format="protobuf", load_external_data=False)
     except Exception as error:
         raise InputError(f"{path}: this is not an ONNX file ({describe(error)}). Export the model again.") from error
+
+
+def read_graph(path: Path, output_key: str | None) -> Graph:
+    onnx, proto = import_onnx("onnx"), read_proto(path)
     graph = proto.graph
     if not graph.output:
         raise InputError(f"{path}: this ONNX file holds no model. Export the model again.")

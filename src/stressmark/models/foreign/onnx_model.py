@@ -127,7 +127,7 @@ class OnnxModel(GraphAdapter):
                 "Every prediction is onnxruntime's, but an attacker with gradients may do better than one without."
             )
             return [*findings, Finding(level="warning", code="onnx_black_box", message=message)]
-        message = "The file's predictions are onnxruntime's. Gradients come from a conversion that agrees with it."
+        message = "Every prediction is onnxruntime's. Gradients come from a conversion to torch that agrees with it."
         return [*findings, Finding(level="note", code="onnx_converted", message=message)]
 
 

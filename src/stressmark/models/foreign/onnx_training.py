@@ -24,6 +24,8 @@ class TrainableOnnx(GraphAdapter):
         super().__init__(graph)
         if reason := why_no_gradients(graph):
             raise self._refusal(reason)
+        if any(tensor.data_type == tensor.FLOAT16 for tensor in graph.proto.graph.initializer):
+            raise InputError(f"{graph.path} cannot be trained in float16, where steps overflow. Export it in float32.")
         proto = convertible(graph, freed=bool(graph.samples))
         try:
             self.conversion = Converted(proto)

@@ -4,14 +4,15 @@ import copy
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
 from stressmark.core.errors import InputError, listed
 from stressmark.core.hashing import digest_file
-from stressmark.models.foreign.onnx_graph import Graph, import_onnx
-from stressmark.models.weights import Checkpoint
+from stressmark.models.foreign.onnx_graph import Graph, import_onnx, read_proto
+from stressmark.models.weights import OWN_RECORD, Checkpoint
 
 # Any other tensor may be a constant, such as the mean of the pixels, and the graph does not say which it is.
 LAYERS = frozenset(
@@ -67,10 +68,20 @@ def with_checkpoint(graph: Graph, checkpoint: Checkpoint) -> Graph:
     return replace(with_tensors(graph, given), weights_hash=digest_file(checkpoint.path))
 
 
-def as_file(graph: Graph, tensors: Mapping[str, Tensor]) -> bytes:
-    """Return the user's file with `tensors` in it, and with all the outputs that it had."""
-    original = import_onnx("onnx").load(graph.path, format="protobuf", load_external_data=False)
-    return bytes(with_tensors(replace(graph, proto=original), tensors).proto.SerializeToString())
+def as_file(graph: Graph, tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> bytes:
+    """Return the user's file with `tensors` and a training's `metadata` in it, and with all the outputs that it had."""
+    proto = with_tensors(replace(graph, proto=read_proto(graph.path)), tensors).proto
+    import_onnx("onnx").helper.set_model_props(proto, _metadata(proto) | dict(metadata))
+    return bytes(proto.SerializeToString())
+
+
+def own_notes(path: Path, proto: Any) -> Checkpoint | None:
+    """Return what our training noted in a graph, as a checkpoint without tensors."""
+    return Checkpoint(path, {}, metadata) if OWN_RECORD in (metadata := _metadata(proto)) else None
+
+
+def _metadata(proto: Any) -> dict[str, str]:
+    return {entry.key: entry.value for entry in proto.metadata_props}
 
 
 def _untie(proto: Any) -> None:
