@@ -1,8 +1,10 @@
 """Greedy random search on scores: propose a change, and keep it unless the goal has moved further away."""
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -12,6 +14,8 @@ from stressmark.attacks.search import Search
 from stressmark.attacks.threats.ball import Ball
 
 ROLLS_AHEAD = 64
+# After this many steps the samples that are left are dealt out again, since a lane's batch shrinks as they break.
+LEG_STEPS = 128
 
 
 class Dice:
@@ -32,6 +36,35 @@ class Dice:
         part = Dice([self.streams[row] for row in rows.tolist()], self._device)
         part._ahead = [numbers[rows] for numbers in self._ahead]
         return part
+
+    @staticmethod
+    def joined(parts: Sequence["Dice"]) -> "Dice":
+        """Put together parts that were rolled equally often."""
+        whole = Dice([stream for part in parts for stream in part.streams], parts[0]._device)
+        whole._ahead = [torch.cat(numbers) for numbers in zip(*(part._ahead for part in parts), strict=True)]
+        return whole
+
+
+@dataclass(frozen=True)
+class Party:
+    """Samples of one shape that have walked equally far. `dice` has a row for each of a step's proposals."""
+
+    samples: Tensor
+    last_age: Tensor
+    dice: Dice
+    age: int
+
+    def take(self, rows: Tensor) -> "Party":
+        proposals = torch.arange(len(self.dice.streams), device=rows.device).view(len(self.samples), -1)
+        return Party(self.samples[rows], self.last_age[rows], self.dice.take(proposals[rows].flatten()), self.age)
+
+    def split(self, count: int) -> list["Party"]:
+        return [*map(self.take, torch.arange(len(self.samples), device=self.samples.device).tensor_split(count))]
+
+    @staticmethod
+    def joined(parts: Sequence["Party"]) -> "Party":
+        samples, last_age = torch.cat([one.samples for one in parts]), torch.cat([one.last_age for one in parts])
+        return Party(samples, last_age, Dice.joined([one.dice for one in parts]), parts[0].age)
 
 
 class Moves(ABC):
@@ -71,13 +104,14 @@ class Walk:
         if not len(samples):
             return
         search.check_time()
-        parts = []
-        for kind in packing.shape_of_row[samples].unique().tolist():
-            alike = samples[packing.shape_of_row[samples] == kind]
+        kinds = packing.shape_of_row[samples]
+        parties = [self._party(samples[kinds == kind], queries, breadth) for kind in kinds.unique()]
+        while parties:
             # A step of a walk holds Python's lock for half as long as a gradient step does.
-            lanes = min(search.lanes_for(2 * len(alike) * breadth), len(alike))
-            parts += [(self.moves(packing.shapes[kind]), part) for part in alike.tensor_split(lanes)]
-        search.spread(lambda part: self._walk(*part, queries, breadth, pace), parts)
+            dealt = [one.split(min(search.lanes_for(2 * len(one.dice.streams)), len(one.samples))) for one in parties]
+            walked = iter(search.spread(lambda part: self._leg(part, breadth, pace), [*itertools.chain(*dealt)]))
+            left = ([part for part in itertools.islice(walked, len(parts)) if part] for parts in dealt)
+            parties = [Party.joined(parts) for parts in left if parts]
         samples = samples[self.lead[samples] > -math.inf]
         shown, lead = search.threat.take(samples).shown(self.point[samples]), self.lead[samples]
         search.note_misses(samples, shown, lead)
@@ -90,17 +124,24 @@ class Walk:
         standing = self.lead[samples] <= 0
         return moving | (2 * (moving & standing).sum() > standing.sum())
 
-    def _walk(self, moves: Moves, samples: Tensor, queries: int, breadth: int, pace: float) -> None:
+    def _party(self, samples: Tensor, queries: int, breadth: int) -> Party:
         search, age = self.search, int(self.age[samples].min())
         dice = Dice(search.streams(samples.repeat_interleave(breadth), self.name, age), samples.device)
-        last_age = age + search.questions_left(samples, queries) - breadth
-        while (going := (age <= last_age) & (self.lead[samples] <= search.enough[samples])).any():
-            if age and search.access.late:
-                return
-            samples, last_age = samples[going], last_age[going]
-            dice = dice.take(torch.where(going.repeat_interleave(breadth))[0])
-            age = self._stretch(moves, samples, dice, range(age, int(last_age.min()) + 1, breadth), pace)
-            self.age[samples] = age
+        return Party(samples, age + search.questions_left(samples, queries) - breadth, dice, age)
+
+    def _leg(self, party: Party, breadth: int, pace: float) -> Party | None:
+        """Walk for `LEG_STEPS`, and return those that have further to go."""
+        search, packing, end = self.search, self.search.threat.packing, party.age + LEG_STEPS * breadth
+        moves = self.moves(packing.shapes[int(packing.shape_of_row[party.samples[0]])])
+        while True:
+            going = (party.age <= party.last_age) & (self.lead[party.samples] <= search.enough[party.samples])
+            if not going.any() or (party.age and search.access.late):
+                return None
+            if (party := party.take(torch.where(going)[0])).age >= end:
+                return party
+            ages = range(party.age, min(int(party.last_age.min()) + 1, end), breadth)
+            party = replace(party, age=self._stretch(moves, party.samples, party.dice, ages, pace))
+            self.age[party.samples] = party.age
 
     def _stretch(self, moves: Moves, samples: Tensor, dice: Dice, ages: range, pace: float) -> int:
         """Walk until a sample is through, and return the age reached. All that can be is looked up only once."""
