@@ -8,6 +8,7 @@ from torch import nn
 import stressmark
 from stressmark import InputError
 from stressmark.cli.summary import show
+from stressmark.evaluations.poisoning.figures import of_filter
 from stressmark.evaluations.poisoning.victims import Victim
 from stressmark.reporting.poisoning_words import defences_by_attack
 from stressmark.store.folder import RunFolder
@@ -59,6 +60,12 @@ def test_a_backdoor_takes_hold_and_the_perfect_filter_removes_it(digits):
     assert plain.metrics["attack_success_rate"].n == (digits[1][1] == 0).sum()
     assert np.array_equal(before, digits[0][0])
     assert stressmark.verify(run).altered == []
+
+
+def test_a_filters_auc_keeps_its_uncertainty_where_all_seeds_agree():
+    sifting = {"true_positives": [20] * 3, "false_positives": [0] * 3, "filter_auc": [1.0] * 3, "filter_auc_pairs": 20}
+    auc = of_filter({"filter": sifting, "planted": {"count": 20, "records": 1000}})["filter_auc"]
+    assert (auc.value, auc.low) == (1, pytest.approx(0.025 ** (1 / 20), abs=0.01))
 
 
 def test_a_grid_trains_no_model_twice_and_a_second_run_none(digits, tmp_path, trainings):

@@ -163,6 +163,7 @@ class Poisoning(Grid):
             "filter_auc": [
                 float(scipy.stats.mannwhitneyu(*pair).statistic) / len(pair[0]) / len(pair[1]) for pair in pairs
             ],
+            "filter_auc_pairs": min((len(side) for pair in pairs for side in pair), default=0),
             "filter_perplexity": [
                 perplexity(labels[~bad], gone[~bad])
                 for bad, gone in zip(planted, removed, strict=True)

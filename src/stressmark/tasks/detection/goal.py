@@ -1,6 +1,7 @@
 """What an attack on a detector wants of one image, and how far a list of detections meets that."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -34,7 +35,7 @@ class Aim:
     wanted: Boxes | None = None
     threshold: float = 0.5
 
-    @property
+    @cached_property
     def victims(self) -> Boxes:
         """The objects that the attack works on."""
         spared = self.objects.crowd | (self.kind == "mislabel") & (self.objects.labels == self.target)

@@ -124,7 +124,12 @@ def _best_apart(corners: Tensor, odds: Tensor, count: int) -> Tensor:
 
     scores, places = odds.flatten().topk(min(MOST_WEIGHED, odds.numel()))
     boxes, classes = corners.detach()[places // odds.shape[1]], places % odds.shape[1]
-    return scores[batched_nms(boxes, scores.detach(), classes, 0.45)[:count]]
+    # A box is suppressed only by better ones, so the best few settle it if enough of them are left.
+    for most in (4 * count, len(scores)):
+        kept = batched_nms(boxes[:most], scores.detach()[:most], classes[:most], 0.45)
+        if len(kept) >= count or most >= len(scores):
+            break
+    return scores[kept[:count]]
 
 
 def _counted(leads: Tensor, spread: float = 3.0) -> Tensor:
