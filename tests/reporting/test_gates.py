@@ -27,6 +27,18 @@ def test_a_figure_that_the_runs_own_check_has_beaten_meets_no_requirement():
     assert (comparison.is_usable, comparison.is_worse, comparison.is_complete) == (True, False, False)
 
 
+def test_a_failed_sample_does_not_let_a_beaten_figure_pass():
+    def scores(x):
+        if (x[:, 1] == 0.123456).any():
+            raise RuntimeError("not this one")
+        return torch.stack([(x[:, 0] - 0.55) ** 2, 0 * x[:, 1] + 0.03**2], 1) * 100
+
+    points, required = torch.full((8, 2), 0.5), ["robust_accuracy >= 0.7", "clean_accuracy >= 0.7"]
+    points[7, 1] = 0.123456
+    run = attack_points(Wrapped(scores), (points, LABELS.repeat(2)), attack="fgsm", eps=0.09, require=required)
+    assert (run.metrics["robust_accuracy"].value, [check.met for check in run.requirements]) == (7 / 8, [False, True])
+
+
 def test_the_plans_own_requirements_count():
     with pytest.raises(AssertionError, match=r"robust_accuracy >= 0\.6"):
         assert_meets(attack_points(require="robust_accuracy >= 0.6"), "clean_accuracy > 0")

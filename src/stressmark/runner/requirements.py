@@ -14,6 +14,9 @@ from stressmark.core.settings import format_budget, parse_number, tidy_key
 COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 # A warning of these kinds says that the figure cannot be relied on to be the model's worst.
 UNFIT = ("budget_out_of_reach", "outdone_by_baseline", "model_untrained", "objects_unknown")
+MOVED_BY_ATTACKS = frozenset(
+    {"robust_accuracy", "attack_success_rate", "saved_success_rate", "flip_rate", "target_hit_rate", "median_distance"}
+)
 _FORM = re.compile(
     r"(?P<figure>.+?)(\.(?P<end>low|high))?\s*(?P<comparison>[<>]=?)\s*(?P<limit>[^<>=%]+)(?P<percent>%)?"
 )
@@ -75,7 +78,9 @@ class Requirement:
 
     def _is_met_by_a_beaten_figure(self, entry: Entry, value: float) -> bool:
         """A better attack moves a bound one way only, so a limit on its other side still holds."""
-        flattered = {"upper": ">", "lower": "<"}.get(entry.metrics[self.metric].bound)
+        # By `better`, since a figure is marked as no bound where a sample failed or the model is random.
+        side = {"higher": ">", "lower": "<"}.get(entry.metrics[self.metric].better)
+        flattered = side if self.metric in MOVED_BY_ATTACKS else None
         return is_beaten(entry) and self.comparison[0] == flattered and COMPARISONS[self.comparison](value, self.limit)
 
 
