@@ -9,6 +9,7 @@ from torch import Tensor
 
 from benchmarks.own_models import FOLDER
 from benchmarks.samples import data_folder
+from benchmarks.tracker_training import TrackerTrainer, surroundings
 from stressmark.core.boxes import Boxes
 from stressmark.core.classes import ObjectClasses
 from stressmark.core.files import replacing
@@ -21,7 +22,6 @@ from stressmark.models.spec import ModelSpec
 from stressmark.models.zoo.goturn import SmallGoturn
 from stressmark.tasks.tracking.figures import single_object_metrics
 from stressmark.training.recipe import Recipe
-from stressmark.training.trackers import TrackerTrainer, surroundings
 
 RECIPE = Recipe(epochs=55, batch_size=32, learning_rate=4e-3)
 LEAST_SIDE = 10

@@ -18,7 +18,7 @@ from tools.metrics import metric_groups
 
 WORDS: dict[Any, str] = {bool: "true or false", int: "whole number", float: "number", str: "text", Path: "path"}
 TITLES = {"evaluation": "Evaluations", "attack": "Attacks", "defense": "Defences", "audit": "Audits"}
-OTHER_TITLES = {"ArmoryPart": "Armory", "Defence": "Filter", "Differential": "Privacy"}
+OTHER_TITLES = {"ArmoryPart": "Armory", "Defense": "Filter", "Differential": "Privacy"}
 HEAD = "<!-- Written from the code by `make generated`. Edit the descriptions there. -->"
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from stressmark.core.corruption_names import ALL, GROUPS
 from stressmark.data.spec import NAMED_SETS
 from stressmark.evaluations.base import EvaluationSettings
-from stressmark.evaluations.poisoning.settings import DEFENCES
+from stressmark.evaluations.poisoning.settings import POISON_DEFENSES
 from stressmark.runner.plan import Plan
 from tools.blocks import CHOICES, Block, alternatives, is_block, item_of, keys_of, literals, plain_blocks
 
@@ -27,7 +27,7 @@ OFFERED = {
     ("CorruptionSettings", "corruptions"): [*ALL, *GROUPS, "all"],
     ("DataSpec", "source"): [*NAMED_SETS],
     ("Plan", "device"): ["auto", "cpu", "cuda"],
-    ("PoisoningSettings", "defense"): [*DEFENCES],
+    ("PoisoningSettings", "defense"): [*POISON_DEFENSES],
 }
 # Keys that a validator renames.
 OTHER_KEYS = {"PrivacySettings": {"non_members": "data"}}

@@ -14,7 +14,7 @@ from stressmark.models.loading import load_model
 from stressmark.models.spec import ModelSpec
 from stressmark.models.zoo.rcnn import fusion_rcnn
 from stressmark.models.zoo.yolo import yolov3
-from tests.detection.cells import scene
+from tests.detection.cells import OpenCells, scene
 
 CPU, IMAGE = torch.device("cpu"), torch.rand(3, 70, 90, generator=torch.Generator().manual_seed(0))
 SMALL = {"num_classes": 4, "weights_backbone": None}
@@ -155,3 +155,20 @@ def test_a_detector_whose_boxes_alone_waver_is_random():
         return [{"boxes": box, "labels": torch.tensor([1]), "scores": torch.ones(1)}]
 
     assert detecting.observe(load_model(ModelSpec(source=wavering, outputs="boxes")).detector, [IMAGE]).random
+
+
+@pytest.mark.parametrize("probe", [detecting.has_candidates, detecting.has_loss])
+def test_want_of_memory_does_not_pass_for_want_of_a_gradient(probe, monkeypatch):
+    def failing(error):
+        def fail(*_):
+            raise error
+
+        for name in ("candidates", "loss"):
+            monkeypatch.setattr(type(detector), name, fail)
+
+    detector = load_model(ModelSpec(source=OpenCells().eval())).detector
+    failing(RuntimeError("no such layer"))
+    assert not probe(detector, IMAGE)
+    failing(torch.OutOfMemoryError())
+    with pytest.raises(torch.OutOfMemoryError):
+        probe(detector, IMAGE)

@@ -94,9 +94,8 @@ def test_patch_figures():
         boxes((A, 7, 0.9), ([0, 0, 3, 3], 2, 0.9)),
     ]
     for groups in (None, ["a", "a", "b"]):
-        found = figures.patch_metrics([boxes((A, 2))] * 3, seen, bound="upper", groups=groups)
+        found = figures.patch_metrics([boxes((A, 2))] * 3, seen, groups=groups)
         assert (found["patch_ap"].value, found["target_success"].value) == pytest.approx((7 / 11, 1 / 3))
-        assert {one.bound for one in found.values()} == {"lower"}
     seen = [boxes((A, 52, 0.6), (A, 52, 0.5)), boxes((A, 52, 0.9), (A, 3, 0.7))]
     assert figures.patch_metrics([boxes((A, 52)), boxes((A, 26))], seen)["patch_ap"].value == pytest.approx(0.25)
 

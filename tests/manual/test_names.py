@@ -15,7 +15,7 @@ from stressmark.core.results import Entry
 from stressmark.data.armory.sets import SETS, set_name
 from stressmark.evaluations.evasion.speech import figures as speech
 from stressmark.evaluations.poisoning.detection import figures as baddet
-from stressmark.evaluations.poisoning.settings import DEFENCES, OF_ATTACK
+from stressmark.evaluations.poisoning.settings import OF_ATTACK, POISON_DEFENSES
 from stressmark.runner.plan import Plan
 from tests.manual.pages import ROOT, table_rows
 from tools.metrics import metric_groups
@@ -67,7 +67,7 @@ EXISTS = {
     "Attack": is_attack,
     "Poison": lambda name: name in OF_ATTACK,
     "Defence": lambda name: name in DEFENSES.names(),
-    "Poison defence": lambda name: name in DEFENCES,
+    "Poison defence": lambda name: name in POISON_DEFENSES,
     "Metric": lambda name: name in metrics(),
     "Entry": lambda name: name in Entry.model_fields,
     "Command": is_command,

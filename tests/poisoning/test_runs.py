@@ -10,7 +10,7 @@ from stressmark import InputError
 from stressmark.cli.summary import show
 from stressmark.evaluations.poisoning.figures import of_filter
 from stressmark.evaluations.poisoning.victims import Victim
-from stressmark.reporting.poisoning_words import defences_by_attack
+from stressmark.reporting.poisoning_words import defenses_by_attack
 from stressmark.store.folder import RunFolder
 from tests.outputs import assert_every_output_works
 
@@ -163,7 +163,7 @@ def test_the_report_has_a_table_of_defences_by_attack(digits, tmp_path):
     def cell(entry, names=("attack_success_rate", "clean_accuracy")):
         return " / ".join(f"{entry.metrics[name].value:.1%}" for name in names)
 
-    assert defences_by_attack(entries) == [
+    assert defenses_by_attack(entries) == [
         ["Defence", "a, 30%", "b, 30%"],
         ["clean control", *(cell(one, ("control_success_rate", "control_accuracy")) for one in (first, second))],
         ["undefended", cell(first), cell(second)],

@@ -123,6 +123,18 @@ def test_a_screen_that_the_tracker_never_sees_is_inconclusive(tmp_path):
     assert (entry.status, "patch_unseen" in {one.code for one in entry.findings}) == ("inconclusive", True)
 
 
+def test_a_gradient_that_is_at_times_not_finite_is_reported(tmp_path):
+    class Spoiled(Centroid):
+        def forward(self, previous, current, boxes):
+            if current.requires_grad and current[0, 0, 10:22, 31].mean() > 0.9:  # In the last clip alone.
+                current.register_hook(lambda gradient: gradient * torch.nan)
+            return super().forward(previous, current, boxes)
+
+    layouts.write_otb(tmp_path, *walk(14))
+    entry = attack(Spoiled(), tmp_path, patch="screen", corners=BESIDE).evaluation()
+    assert "zero_gradients" in {one.code for one in entry.findings}
+
+
 def test_a_damaged_and_a_one_frame_video_leave_the_others_running(tmp_path):
     for name, length in (("a", 8), ("b", 8), ("c", 8), ("short", 1), ("cut", 8)):
         layouts.write_otb(tmp_path, *walk(length), name=name)

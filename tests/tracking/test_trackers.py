@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 import stressmark
+from benchmarks.tracker_training import TrackerTrainer, surroundings
 from stressmark.core.errors import InputError
 from stressmark.evaluations.subject import Hardware, Setup, Subject
 from stressmark.models.loading import load_model
@@ -11,7 +12,6 @@ from stressmark.models.spec import ModelSpec
 from stressmark.models.tracking.crops import crop, in_frame
 from stressmark.models.zoo.goturn import UNMOVED, Goturn, SmallGoturn
 from stressmark.training.recipe import Recipe
-from stressmark.training.trackers import TrackerTrainer, surroundings
 from tests.tracking.layouts import moving_squares, write_otb
 
 PHOTOS, TRUTH = moving_squares()

@@ -10,6 +10,7 @@ import torch
 from scipy import special
 from torch import Tensor
 
+from stressmark.core.intervals import least_share
 from stressmark.core.packing import Packing
 from stressmark.models.prepared.engine import Engine
 from stressmark.tasks.classification.goal import predict
@@ -31,8 +32,8 @@ def certify(
 
 
 def certified_radius(hits: int, draws: int, sigma: float) -> float:
-    least_share = float(special.betaincinv(hits, draws - hits + 1, RISK)) if hits else 0.0
-    return sigma * float(special.ndtri(least_share)) if least_share > 0.5 else NOT_CERTIFIED
+    share = float(least_share(hits, draws, RISK))
+    return sigma * float(special.ndtri(share)) if share > 0.5 else NOT_CERTIFIED
 
 
 def in_norm(radius: float, norm: str, size: int, width: float) -> float:

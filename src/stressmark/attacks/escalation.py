@@ -57,7 +57,8 @@ def inside_of(search: Search) -> Inside:
     search.ledger.forward[samples] += 1
     try:
         return look_inside(search.model.original, threat.clean, threat.packing)
-    except Exception:  # One of these samples may be one that the model fails on.
+    except Exception as error:  # One of these samples may be one that the model fails on.
+        raise_if_halving_helps(error)
         return Inside(False)
 
 

@@ -1,6 +1,6 @@
 """Tests of whether a figure differs between two models that met the same samples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -113,4 +113,4 @@ def _flipped(changes: Floats) -> float:
 
 def _within_one(change: Change) -> Change:
     low, high = (None if end is None else float(np.clip(end, -1, 1)) for end in (change.low, change.high))
-    return Change(change.metric, change.better, change.a, change.b, low, high, change.p, change.test)
+    return replace(change, low=low, high=high)

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator
 
 from stressmark.core.errors import InputError
 from stressmark.core.registry import MODELS
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, warning
 from stressmark.core.settings import (
     Count,
     NonNegative,
@@ -21,7 +21,6 @@ from stressmark.core.settings import (
     tidy_key,
 )
 from stressmark.data.corrupted_sets import corrupted_set_around
-from stressmark.data.source import warning
 from stressmark.models.implied import TUTORIAL_NORMALISATION, tutorial_architecture, tutorial_normalisation
 from stressmark.models.weights import read_checkpoint
 from stressmark.training.recipe import Share

@@ -26,6 +26,9 @@ class ClassNames:
     def name(self, label: int) -> str:
         return self.aliases[label][0]
 
+    def first(self, count: int) -> list[str]:
+        return [self.name(label) for label in range(count)]
+
 
 @dataclass(frozen=True)
 class ObjectClasses:

@@ -16,11 +16,16 @@ def undefined(reason: str, *, better: Better, n: int = 0) -> Metric:
     return Metric(value=None, n=n, better=better, reason=reason)
 
 
+def least_share(hits: ArrayLike, n: float, tail: float = TAIL) -> NDArray[np.float64]:
+    """Return Clopper and Pearson's lower end, below which the true share lies with a chance of `tail`."""
+    counts = np.asarray(hits, np.float64)
+    return np.where(counts > 0, special.betaincinv(np.where(counts > 0, counts, 1), n - counts + 1, tail), 0.0)
+
+
 def exact_ends(hits: float, n: float) -> tuple[float, float]:
     """Return the Clopper-Pearson interval. Neither number need be whole."""
-    low = float(special.betaincinv(hits, n - hits + 1, TAIL)) if hits else 0.0
     high = float(special.betaincinv(hits + 1, n - hits, 1 - TAIL)) if hits < n else 1.0
-    return low, high
+    return float(least_share(hits, n)), high
 
 
 def student_end(n: int) -> float:

@@ -50,6 +50,16 @@ def raise_if_halving_helps(error: Exception) -> None:
         raise error
 
 
+@contextmanager
+def probing() -> Iterator[None]:
+    """Let a trial of what a model can do fail in silence. Want of memory must not pass for an inability."""
+    try:
+        yield
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+
+
 def halving(work: Callable[[int], Result], batch_size: int) -> Result:
     """Return `work(batch_size)`, with the batch halved for as long as memory runs out."""
     while True:

@@ -40,6 +40,14 @@ class Finding(Record, frozen=True):
     message: str
 
 
+def note(code: str, message: str) -> Finding:
+    return Finding(level="note", code=code, message=message)
+
+
+def warning(code: str, message: str) -> Finding:
+    return Finding(level="warning", code=code, message=message)
+
+
 class Cost(Record, frozen=True):
     """Work done by this invocation. Passes are counted for each sample, and a gradient is one of each."""
 

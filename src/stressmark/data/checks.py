@@ -11,11 +11,11 @@ import numpy as np
 
 from stressmark.core.errors import InputError
 from stressmark.core.plurals import agreeing, counted
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note, warning
 from stressmark.data.audio import Clips
 from stressmark.data.layouts import inner_shape
 from stressmark.data.samples import VARIES, Samples, is_eight_bit_image
-from stressmark.data.source import Inputs, Inspection, Layout, Shape, note, warning
+from stressmark.data.source import Inputs, Inspection, Layout, Shape
 
 UNIT_RANGE = (0.0, 1.0)
 _ROUND_OFF = 4 * float(np.finfo(np.float32).eps)

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from stressmark.core import limits
 from stressmark.core.errors import InputError
 from stressmark.core.plurals import agreeing, counted
+from stressmark.core.results import note, warning
 from stressmark.data.audio import AudioArrays, Clips, Hearing, UnusableClipError
-from stressmark.data.source import Source, note, warning
+from stressmark.data.source import Source
 from stressmark.data.spec import DataSpec
 
 RATES_CONSULTED = 200

@@ -8,8 +8,8 @@ from torch.utils import data as torch_data
 from stressmark.core.classes import ClassNames
 from stressmark.core.errors import InputError
 from stressmark.core.maite import stated_names
-from stressmark.core.results import Finding
-from stressmark.data.source import Source, warning
+from stressmark.core.results import Finding, warning
+from stressmark.data.source import Source
 
 
 def unwrap_loader(loader: torch_data.DataLoader[Any]) -> tuple[Any, list[Finding]]:

@@ -169,3 +169,9 @@ def _remark(image: Image.Image, orientation: object) -> str | None:
     if image.mode.startswith("I"):
         return "stored in 16 bits, and so divided by 65535"
     return None
+
+
+def as_picture(values: NDArray[Any]) -> Image.Image:
+    """Round (C, H, W) in [0, 1] to 8 bits. One channel is grey, and a second or a fourth is opacity."""
+    levels = np.moveaxis(np.rint(values.clip(0, 1) * 255).astype(np.uint8), 0, 2)
+    return Image.fromarray(levels[..., 0] if len(values) == 1 else levels)

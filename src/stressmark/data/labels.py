@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from stressmark.core.classes import ClassNames
 from stressmark.core.errors import InputError, listed, suggest
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note, warning
 from stressmark.data.class_files import WORDNET_ID, read_class_names
 from stressmark.data.names import NameIndex, disagreement, translate
-from stressmark.data.source import Source, note, warning
+from stressmark.data.source import Source
 
 CLASS_FILE = "classes.txt"
 _NUMERAL = re.compile(r"[+-]?\d+(\.\d*)?([eE][+-]?\d+)?")

@@ -3,11 +3,10 @@
 import os
 from pathlib import Path
 
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note
 from stressmark.data.downloads import Download, fetch
 from stressmark.data.readers.cifar import UNPACKED_FOLDERS, cifar_kind
 from stressmark.data.readers.idx import idx_images
-from stressmark.data.source import note
 from stressmark.data.spec import DataSpec
 
 _MNIST = "https://ossci-datasets.s3.amazonaws.com/mnist"

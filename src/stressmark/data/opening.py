@@ -15,6 +15,7 @@ from stressmark.core.classes import ClassNames, ObjectClasses
 from stressmark.core.errors import InputError
 from stressmark.core.hashing import digest
 from stressmark.core.plurals import counted
+from stressmark.core.results import note
 from stressmark.core.seeds import seeded_globals, stream
 from stressmark.data.audio import AUDIO_RANGE, Clips, Hearing
 from stressmark.data.checks import UNIT_RANGE, check_feature_ranges, range_excesses, survey
@@ -31,7 +32,7 @@ from stressmark.data.reading_errors import naming
 from stressmark.data.resizing import squared
 from stressmark.data.samples import CheckedSamples
 from stressmark.data.selection import WITHOUT_LABELS, LabelSpan, Selection
-from stressmark.data.source import Item, Layout, Source, note
+from stressmark.data.source import Item, Layout, Source
 from stressmark.data.spec import DataSpec
 from stressmark.data.tracking.selecting import as_footage, refuse_tracking, select_videos
 from stressmark.data.tracking.videos import Videos

@@ -9,9 +9,10 @@ from torch.nn import functional
 
 from stressmark.core.errors import InputError
 from stressmark.core.hashing import digest
+from stressmark.core.results import note
 from stressmark.data.samples import Samples
 from stressmark.data.selection import Selection
-from stressmark.data.source import Shape, note
+from stressmark.data.source import Shape
 
 # ImageNet's models are shown the middle 224 of 256 pixels.
 MARGIN = 256 / 224

@@ -161,11 +161,3 @@ def digest_content(form: str, content: bytes) -> str:
     hashed = hashlib.sha256(form.encode() + b"\0")
     hashed.update(content)
     return hashed.hexdigest()[:32]
-
-
-def note(code: str, message: str) -> Finding:
-    return Finding(level="note", code=code, message=message)
-
-
-def warning(code: str, message: str) -> Finding:
-    return Finding(level="warning", code=code, message=message)

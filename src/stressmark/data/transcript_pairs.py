@@ -7,10 +7,9 @@ from pathlib import Path
 
 from stressmark.core.errors import InputError
 from stressmark.core.files import read_text, require_file
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note
 from stressmark.data.audio import AudioFiles, is_audio_name
 from stressmark.data.readers.audio import LIST_SUFFIXES, read_audio
-from stressmark.data.source import note
 from stressmark.data.spec import DataSpec
 from stressmark.data.transcripts import read_records
 

@@ -1,7 +1,7 @@
 """An evaluation lists its units, and reduces their outputs to figures. Running and storing them is not its job."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Protocol
@@ -248,3 +248,9 @@ class Evaluation(ABC):
     @abstractmethod
     def failure(self, finding: Finding) -> list[Figures]:
         """Return each variant as failed."""
+
+
+def least_prepared(notes: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """Return the preparation to report for several units: that of the one which fell back furthest."""
+    preparations: list[dict[str, Any]] = [one["preparation"] for one in notes]
+    return min(preparations, key=lambda one: len(one["applied"]))

@@ -10,9 +10,8 @@ from torch import Tensor
 
 from stressmark.core.boxes import Annotation, Boxes, overlaps
 from stressmark.core.plurals import agreeing, counted
-from stressmark.core.results import Cost, Finding
+from stressmark.core.results import Cost, Finding, note, warning
 from stressmark.core.seeds import seeded_globals
-from stressmark.data.source import note, warning
 from stressmark.evaluations.blocks import Inputs
 from stressmark.evaluations.clean import Defended
 from stressmark.evaluations.isolation import isolating

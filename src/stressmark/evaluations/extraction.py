@@ -24,13 +24,12 @@ from stressmark.core.intervals import rate, undefined
 from stressmark.core.plurals import agreeing, counted
 from stressmark.core.references import load_reference, resolve_reference
 from stressmark.core.registry import EVALUATIONS
-from stressmark.core.results import Cost, Finding, Metric
+from stressmark.core.results import Cost, Finding, Metric, note, warning
 from stressmark.core.seeds import seeded_globals
 from stressmark.core.settings import Numbers, Whole, fold_case
 from stressmark.data.audio import Hearing
 from stressmark.data.opening import open_data
 from stressmark.data.selection import Selection
-from stressmark.data.source import note, warning
 from stressmark.data.spec import DataSpec
 from stressmark.evaluations.base import Context, Evaluation, EvaluationSettings, Figures, Unit
 from stressmark.evaluations.findings import about_accuracy, about_batches, status_of

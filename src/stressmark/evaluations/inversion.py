@@ -19,9 +19,8 @@ from stressmark.core.hashing import digest
 from stressmark.core.intervals import rate, undefined
 from stressmark.core.plurals import counted
 from stressmark.core.registry import EVALUATIONS
-from stressmark.core.results import Cost, Finding, Metric
+from stressmark.core.results import Cost, Finding, Metric, note, warning
 from stressmark.data.rows import Array
-from stressmark.data.source import note, warning
 from stressmark.evaluations.base import Context, Evaluation, EvaluationSettings, Figures, Unit
 from stressmark.evaluations.findings import about_batches, status_of
 from stressmark.evaluations.subject import Subject

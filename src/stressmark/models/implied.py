@@ -3,8 +3,7 @@
 import torch
 
 from stressmark.core.registry import MODELS
-from stressmark.core.results import Finding
-from stressmark.data.source import note
+from stressmark.core.results import Finding, note
 from stressmark.models.from_code import classes_in
 from stressmark.models.weights import Checkpoint
 

@@ -4,10 +4,10 @@ import io
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from stressmark.data.images import as_picture
 from stressmark.reporting.embedding import embedded
 
 MOST_FRAMES = 48
@@ -34,8 +34,7 @@ def film_url(frames: Iterable[NDArray[Any]], rate: float) -> str:
 
 
 def _picture(frame: NDArray[Any], size: tuple[int, int] | None) -> Image.Image:
-    shown = frame[:3] if len(frame) >= 3 else frame[[0, 0, 0]]
-    picture = Image.fromarray(np.rint(shown.clip(0, 1) * 255).astype(np.uint8).transpose(1, 2, 0))
+    picture = as_picture(frame[:3] if len(frame) >= 3 else frame[[0, 0, 0]])
     if size:
         return picture.resize(size)
     picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))

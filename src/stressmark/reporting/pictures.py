@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from stressmark.core.results import Entry
+from stressmark.data.images import as_picture
 from stressmark.reporting.embedding import embedded
 from stressmark.reporting.films import film_url
 from stressmark.store.examples import Values
@@ -57,8 +58,7 @@ def patch_urls(folder: RunFolder, entry: Entry, most: int) -> list[str]:
 def data_url(values: Values, side: int = LONGEST_SIDE) -> str:
     """Of a video, show the middle frame."""
     values = values[len(values) // 2] if values.ndim == 4 else values
-    levels = (values.clip(0, 1) * 255).round().astype(np.uint8)
-    image = Image.fromarray(levels[:3].transpose(1, 2, 0) if len(levels) >= 3 else levels[0])
+    image = as_picture(values[: 3 if len(values) >= 3 else 1])
     image.thumbnail((side, side))
     encoded = io.BytesIO()
     # Photos go in as JPEG, at a tenth of the size. They are previews either way.

@@ -45,7 +45,7 @@ def short_variant(entry: Entry) -> str:
     return variant(entry).replace(" poisoned,", "", 1)
 
 
-def defences_by_attack(entries: Sequence[Entry]) -> list[list[str]]:
+def defenses_by_attack(entries: Sequence[Entry]) -> list[list[str]]:
     """Return the headings and a row for each defence, if there are several attacks or fractions to compare."""
     columns: dict[tuple[int, float], dict[str | None, Entry]] = {}
     for entry in (entry for entry in entries if entry.kind == "poisoning"):

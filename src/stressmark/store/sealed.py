@@ -28,9 +28,13 @@ def free_bytes(path: Path) -> int:
     return shutil.disk_usage(next(place for place in (path, *path.parents) if place.exists())).free
 
 
-def write_whole(path: Path, *parts: bytes) -> None:
-    if free_bytes(path.parent) < sum(map(len, parts)) + RESERVE_BYTES:
+def require_room(path: Path, size: int) -> None:
+    if free_bytes(path.parent) < size + RESERVE_BYTES:
         raise DiskFullError(path.parent)
+
+
+def write_whole(path: Path, *parts: bytes) -> None:
+    require_room(path, sum(map(len, parts)))
     try:
         with replacing(path) as scratch, scratch.open("wb") as file:
             file.writelines(parts)

@@ -102,3 +102,10 @@ def mixed(
         for part in (inputs.flatten(1), functional.one_hot(labels, classes))
     )
     return flat.add_(laplace_noise(flat), alpha=mixing.noise).clamp_(*span).view(inputs.shape), shares
+
+
+def joined(parts: list[Tensor]) -> Tensor:
+    """Join inputs, which stay in 8 bits only if all of them are."""
+    if len({part.dtype for part in parts}) > 1:
+        parts = [part / 255 if part.dtype == torch.uint8 else part for part in parts]
+    return torch.cat(parts)

@@ -18,7 +18,7 @@ from stressmark.core.results import Epoch
 from stressmark.models.foreign.onnx_graph import Graph
 from stressmark.models.foreign.onnx_weights import as_file
 from stressmark.models.weights import OWN_RECORD, WEIGHTS_PART
-from stressmark.store.sealed import RESERVE_BYTES, DiskFullError, free_bytes
+from stressmark.store.sealed import require_room, write_whole
 from stressmark.training.trainer import Trainer
 
 FORMAT = 1
@@ -26,7 +26,7 @@ FORMAT = 1
 
 def save_weights(path: Path, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -> None:
     """`record` says what the weights are of."""
-    _require_room(path, sum(one.nbytes for one in tensors.values()))
+    require_room(path, sum(one.nbytes for one in tensors.values()))
     with replacing(path) as scratch:
         # safetensors makes its files private, whatever the umask says.
         scratch.touch()
@@ -36,9 +36,7 @@ def save_weights(path: Path, tensors: Mapping[str, Tensor], record: Mapping[str,
 
 
 def save_graph(path: Path, graph: Graph, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -> None:
-    _require_room(path, len(contents := as_file(graph, tensors, _as_metadata(record))))
-    with replacing(path) as scratch:
-        scratch.write_bytes(contents)
+    write_whole(path, as_file(graph, tensors, _as_metadata(record)))
 
 
 def state_of(trainer: Trainer) -> Saved:
@@ -58,7 +56,7 @@ def save_checkpoint(path: Path, trainer: Trainer, record: Mapping[str, Any]) -> 
     save_weights(path, state.tensors, {**record, **state.record, "checksum": _checksum(state.tensors)})
 
 
-def read_checkpoint(path: Path) -> Saved | None:
+def read_state(path: Path) -> Saved | None:
     """Return None for a file that is missing, damaged or not ours."""
     if (record := read_record(path)) is None:
         return None
@@ -99,11 +97,6 @@ def _as_metadata(record: Mapping[str, Any]) -> dict[str, str]:
     """The mean and std are also kept where other tools put them."""
     normalisation = {key: json.dumps(values) for key in ("mean", "std") if (values := record["model"].get(key))}
     return normalisation | {OWN_RECORD: json.dumps({"format": FORMAT, **record})}
-
-
-def _require_room(path: Path, size: int) -> None:
-    if free_bytes(path) < size + RESERVE_BYTES:
-        raise DiskFullError(path.parent)
 
 
 def _checksum(tensors: Mapping[str, Tensor]) -> int:

@@ -12,9 +12,8 @@ from torch import Tensor, nn
 
 from stressmark.core.errors import InputError, import_extra
 from stressmark.core.plurals import counted
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note, warning
 from stressmark.core.settings import Number, Positive, Settings, fault_at
-from stressmark.data.source import note, warning
 from stressmark.models.foreign.adapter import Adapter
 
 

@@ -11,14 +11,13 @@ from stressmark.core.errors import describe, listed
 from stressmark.core.memory import about_halving
 from stressmark.core.plurals import counted
 from stressmark.core.progress import ProgressBar
-from stressmark.core.results import Cost, Finding, Training
+from stressmark.core.results import Cost, Finding, Training, note, warning
 from stressmark.core.threads import using_threads
 from stressmark.data.opening import describe_source
-from stressmark.data.source import note, warning
 from stressmark.models.foreign.onnx_training import TrainableOnnx
 from stressmark.models.spec import ModelSpec
 from stressmark.training.batches import Labelled
-from stressmark.training.checkpoints import read_checkpoint, restore, save_checkpoint, save_graph, save_weights
+from stressmark.training.checkpoints import read_state, restore, save_checkpoint, save_graph, save_weights
 from stressmark.training.detectors import Annotated, trainer_for
 from stressmark.training.differential import about_promise
 from stressmark.training.files import TrainingFiles
@@ -65,7 +64,7 @@ class TrainingJob:
             device=device,
             validation=validation or None,
         )
-        saved = read_checkpoint(self.checkpoint)
+        saved = read_state(self.checkpoint)
         if not (reason := self._why_anew(saved.record if saved else None)):
             assert saved is not None
             restore(trainer, saved)

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from stressmark.core.errors import InputError
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, warning
 from stressmark.core.seeds import stream
 from stressmark.data.likeness import have_copies, mild_cell, recorded_originals, sketches, value_digests
 from stressmark.data.selection import Selection
-from stressmark.data.source import warning
 
 # If more than this share of either set is in the other, they are one set.
 SAME_SET = 0.5

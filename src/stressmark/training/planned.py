@@ -10,10 +10,10 @@ import torch
 from stressmark.core.errors import InputError
 from stressmark.core.hashing import digest
 from stressmark.core.plurals import counted
+from stressmark.core.results import warning
 from stressmark.data.corrupted_sets import corrupted_set_around
 from stressmark.data.opening import describe_source, open_data
 from stressmark.data.selection import Selection
-from stressmark.data.source import warning
 from stressmark.models.spec import ModelSpec
 from stressmark.training.detectors import check_detector
 from stressmark.training.overlap import Overlap

@@ -10,10 +10,9 @@ from torch import nn
 from stressmark.core.errors import InputError
 from stressmark.core.references import is_reference
 from stressmark.core.registry import MODELS
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note
 from stressmark.core.seeds import seeded_globals
 from stressmark.data.selection import Selection
-from stressmark.data.source import note
 from stressmark.models.foreign.keras_model import KerasModel
 from stressmark.models.foreign.onnx_model import OnnxModel
 from stressmark.models.foreign.onnx_training import TrainableOnnx
@@ -97,5 +96,5 @@ def with_classes(spec: ModelSpec, model: Model, data: Selection) -> ModelSpec:
     if takes_classes(spec) and not spec.weights and "classes" not in spec.args:
         changes["args"] = spec.args | {"classes": count}
     if data.class_names and not model.class_names and data.named_by_us:
-        changes["class_names"] = tuple(data.class_names.name(label) for label in range(count))
+        changes["class_names"] = tuple(data.class_names.first(count))
     return spec.model_copy(update=changes) if changes else spec

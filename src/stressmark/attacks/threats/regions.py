@@ -16,6 +16,7 @@ from stressmark.core.boxes import Screen
 from stressmark.core.errors import InputError
 from stressmark.core.packing import Packing, Shape, pack
 from stressmark.core.seeds import stream
+from stressmark.data.images import as_picture
 
 Place = Literal["random", "centre", "corner", "border"] | tuple[int, ...]
 Window = tuple[slice, slice]
@@ -134,6 +135,5 @@ def as_png(values: Tensor, area: Tensor | None = None) -> bytes:
     planes = values if len(values) == 3 else torch.cat(list(values), 1)[None]
     if area is not None and not area.all():
         planes = torch.cat([planes, area.repeat(1, planes.shape[2] // area.shape[1])[None].to(planes)])
-    levels, file = (planes.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).squeeze(2), io.BytesIO()
-    Image.fromarray(levels.cpu().contiguous().numpy()).save(file, "png")
+    as_picture(planes.detach().cpu().numpy()).save(file := io.BytesIO(), "png")
     return file.getvalue()

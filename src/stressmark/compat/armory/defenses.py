@@ -25,7 +25,7 @@ MARGIN = 1.5
 
 
 @dataclass
-class Defence:
+class Defense:
     """`predicting` and `fitting` are stages before the model, and `after` is what changes its scores.
 
     `recipe` is added to the training's, `trainer` is one of the user's own, and `filter` a poisoning's defence.
@@ -39,8 +39,8 @@ class Defence:
     filter: dict[str, Any] | None = None
 
 
-def read_defence(config: Config) -> Defence:
-    block, defence = config.defense, Defence()
+def read_defense(config: Config) -> Defense:
+    block, defence = config.defense, Defense()
     if not block.values:
         return defence
     kind, kwargs = block.need("type", Type), block.block("kwargs")
@@ -90,7 +90,7 @@ def _own(config: Config, block: Block, kwargs: Block) -> dict[str, Any]:
     return {key: value for key, value in given.items() if value}
 
 
-def _preprocessor(config: Config, block: Block, kwargs: Block, defence: Defence) -> None:
+def _preprocessor(config: Config, block: Block, kwargs: Block, defence: Defense) -> None:
     if (known := config.part(block, STAGES, "preprocessor")) is None:
         # Where the config does not say when it acts, the object does.
         own = _own(config, block, kwargs)

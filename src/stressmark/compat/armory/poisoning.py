@@ -8,7 +8,7 @@ from stressmark.compat.armory.attacks import RUNNING, Call
 from stressmark.compat.armory.blocks import Block, Share
 from stressmark.compat.armory.config import Config
 from stressmark.compat.armory.datasets import Data
-from stressmark.compat.armory.defenses import Defence, madry
+from stressmark.compat.armory.defenses import Defense, madry
 from stressmark.compat.armory.models import Model, read_model
 from stressmark.compat.armory.triggers import audio_trigger, image_trigger, sleeper_trigger
 from stressmark.core.settings import Count, Positive, Whole
@@ -36,7 +36,7 @@ CHECK_RECORDS, CHECK_IMAGES_WITH_BOXES, CHECK_FRACTION = 1024, 32, 0.5
 NEAR_LEVEL = 0.05
 
 
-def read_poisoning(config: Config, data: Data, model: Model, defence: Defence) -> Poisoning:
+def read_poisoning(config: Config, data: Data, model: Model, defence: Defense) -> Poisoning:
     adhoc, flags, block = config.adhoc, config.flags, config.attack
     for key in ("adhoc", "attack"):
         if not config.root.values.get(key):
@@ -86,7 +86,7 @@ def _about_scenario(config: Config, attack: Block) -> None:
         config.model.note("fit_kwargs", "Poisoning takes its epochs and batch size from adhoc, as in Armory.")
 
 
-def _training(config: Config, data: Data, model: Model, defence: Defence) -> Poisoning:
+def _training(config: Config, data: Data, model: Model, defence: Defense) -> Poisoning:
     adhoc, chosen = config.adhoc, list[dict[str, Any]]()
     if model.recipe is None:
         raise config.model.fault("module", "this model cannot be trained, and so not poisoned. Name another.")

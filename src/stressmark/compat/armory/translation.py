@@ -9,7 +9,7 @@ import torch
 from stressmark.compat.armory.blocks import Names
 from stressmark.compat.armory.config import Config
 from stressmark.compat.armory.datasets import Data
-from stressmark.compat.armory.defenses import Defence, read_defence
+from stressmark.compat.armory.defenses import Defense, read_defense
 from stressmark.compat.armory.evasion import Attacking
 from stressmark.compat.armory.flags import CONTAINER_FLAGS
 from stressmark.compat.armory.metrics import NORMS, PER_FRAME, Metrics, read_metrics
@@ -67,7 +67,7 @@ class Translation:
 
 def translate(config: Config) -> Translation:
     plan, data = _running(config), Data(config)
-    model, defence, exported = read_model(config, data), read_defence(config), _exported(config)
+    model, defence, exported = read_model(config, data), read_defense(config), _exported(config)
     if config.kind.task == "poisoning":
         evaluations, metrics, further = [read_poisoning(config, data, model, defence)], Metrics(), {}
         plan["seed"] = config.adhoc.need("split_id", Whole)
@@ -182,7 +182,7 @@ def _for_metrics(config: Config, metrics: Metrics) -> dict[str, Any]:
     return {"entailment": True}
 
 
-def _fitting(config: Config, data: Data, model: Model, defence: Defence) -> dict[str, Any]:
+def _fitting(config: Config, data: Data, model: Model, defence: Defense) -> dict[str, Any]:
     block, kwargs = config.model, config.model.block("fit_kwargs")
     if not block.take("fit", bool):
         if kwargs.rest():
@@ -214,7 +214,7 @@ def _fitting(config: Config, data: Data, model: Model, defence: Defence) -> dict
     return {}
 
 
-def _surround(config: Config, model: Model, fitting: list[Any], predicting: list[Any], defence: Defence) -> None:
+def _surround(config: Config, model: Model, fitting: list[Any], predicting: list[Any], defence: Defense) -> None:
     """Build into the model the stages that a plan has no other place for."""
     parts = {"fitting": fitting, "predicting": predicting, "after": defence.after}
     if not any(parts.values()):

@@ -10,9 +10,8 @@ from typing import Any
 from stressmark.compat.pepr.functions import Functions
 from stressmark.core.errors import InputError, listed
 from stressmark.core.files import missing
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note, warning
 from stressmark.core.settings import absolute_path, tidy_key
-from stressmark.data.source import note, warning
 from stressmark.runner.validation import Location
 
 REQUIRED: Any = object()

@@ -8,9 +8,9 @@ from stressmark.compat.pepr.entry import Entry, Value
 from stressmark.compat.pepr.functions import load
 from stressmark.compat.pepr.inputs import Block, Inputs
 from stressmark.compat.pepr.native import native_attack
+from stressmark.core.results import warning
 from stressmark.core.settings import parse_number
 from stressmark.data.rows import Array
-from stressmark.data.source import warning
 
 NORMS = {math.inf: "linf", 2.0: "l2", 1.0: "l1", 0.0: "l0"}
 OBJECTS = ("init_attack", "attacks")

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stressmark.core.classes import ClassNames
+from stressmark.core.results import note
 from stressmark.data.audio import AudioFiles, is_audio_name
-from stressmark.data.source import Source, note
+from stressmark.data.source import Source
 from stressmark.data.transcripts import read_id_lines
 from stressmark.data.walking import files_under
 

@@ -10,6 +10,7 @@ import numpy as np
 from stressmark.core.classes import ClassNames
 from stressmark.core.plurals import counted
 from stressmark.core.registry import READERS
+from stressmark.core.results import note, warning
 from stressmark.data.armory.commands import read_commands
 from stressmark.data.armory.sets import ArmorySet
 from stressmark.data.audio import AudioFiles
@@ -17,7 +18,7 @@ from stressmark.data.detection.locating import child
 from stressmark.data.images import ImageFiles
 from stressmark.data.labels import numbered
 from stressmark.data.readers.audio import TESTED_ONE_IN, holds_audio, read_audio
-from stressmark.data.source import Source, note, warning
+from stressmark.data.source import Source
 from stressmark.data.spec import DataSpec
 from stressmark.data.tracking.layouts import read_footage
 from stressmark.data.walking import image_names

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from stressmark.core.errors import InputError, listed
 from stressmark.core.plurals import counted
+from stressmark.core.results import note, warning
 from stressmark.data.armory.finding import (
     data_folder,
     named_copy,
@@ -26,7 +27,7 @@ from stressmark.data.armory.tracks import read_tracks
 from stressmark.data.labels import numbered
 from stressmark.data.named import size_findings
 from stressmark.data.reading_errors import reading
-from stressmark.data.source import Source, note, warning
+from stressmark.data.source import Source
 from stressmark.data.spec import DataSpec
 from stressmark.data.splits import NoSplitError
 from stressmark.data.tracking.layouts import chosen_videos

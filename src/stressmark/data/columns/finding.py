@@ -7,13 +7,14 @@ from typing import Any
 import pyarrow as pa
 
 from stressmark.core.errors import InputError, listed
+from stressmark.core.results import note
 from stressmark.data.columns.reader import class_names, read_columns
 from stressmark.data.columns.tables import ArrowColumns, HubColumns, ParquetColumns, is_hub_object
 from stressmark.data.detection.locating import split_in
 from stressmark.data.images import is_image_name
 from stressmark.data.live import LABEL_KEYS, as_source
 from stressmark.data.reading_errors import naming
-from stressmark.data.source import Source, note
+from stressmark.data.source import Source
 from stressmark.data.spec import DataSpec
 from stressmark.data.splits import pick_split
 from stressmark.data.walking import files_under

@@ -10,6 +10,7 @@ import pyarrow as pa
 from stressmark.core.classes import ClassNames
 from stressmark.core.errors import InputError, listed
 from stressmark.core.limits import SAMPLE_RATE
+from stressmark.core.results import note, warning
 from stressmark.data.audio import AudioArrays, Clips, is_audio_name, is_audio_start
 from stressmark.data.class_files import aliases_of
 from stressmark.data.columns.boxes import objects_column, read_objects, without_format
@@ -18,7 +19,7 @@ from stressmark.data.columns.tables import Columns
 from stressmark.data.images import is_image_name
 from stressmark.data.live import INPUT_KEYS, stack_labels
 from stressmark.data.row_files import OpenFile, RowFile
-from stressmark.data.source import Inputs, Source, note, warning
+from stressmark.data.source import Inputs, Source
 from stressmark.data.spec import DataSpec
 from stressmark.data.splits import places_of_split
 from stressmark.data.tables import LABEL_COLUMNS, column_key

@@ -11,13 +11,13 @@ from stressmark.core.boxes import Annotation, Boxes
 from stressmark.core.classes import ObjectClasses
 from stressmark.core.errors import InputError
 from stressmark.core.hashing import digest
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note, warning
 from stressmark.data.detection.classes import match_classes, number_classes
 from stressmark.data.detection.placing import Placer
 from stressmark.data.detection.targets import read_targets
 from stressmark.data.images import ImageFiles
 from stressmark.data.selection import Selection
-from stressmark.data.source import Objects, Source, digest_content, note, warning
+from stressmark.data.source import Objects, Source, digest_content
 from stressmark.data.spec import DEPTH_MODALITIES, DataSpec
 
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 
 from stressmark.core.classes import BACKGROUND, ClassNames, ObjectClasses
 from stressmark.core.errors import InputError, listed, suggest
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note, warning
 from stressmark.data.names import NameIndex, fold
-from stressmark.data.source import note, warning
 
 _UNUSED = "n/a"
 # Pascal VOC and Darknet, then COCO.

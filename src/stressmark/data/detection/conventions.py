@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 from stressmark.core.boxes import Floats
 from stressmark.core.errors import InputError
 from stressmark.core.plurals import agreeing, counted
-from stressmark.core.results import Finding
-from stressmark.data.source import warning
+from stressmark.core.results import Finding, warning
 from stressmark.data.spec import BoxFormat
 
 _SPILL = 0.02

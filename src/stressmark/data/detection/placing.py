@@ -9,10 +9,10 @@ import numpy as np
 from stressmark.core.boxes import Annotation, Boxes, Floats
 from stressmark.core.errors import InputError, listed
 from stressmark.core.plurals import counted
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note, warning
 from stressmark.data.detection.screens import clockwise
 from stressmark.data.images import QUARTER_TURNS
-from stressmark.data.source import UPRIGHT, note, warning
+from stressmark.data.source import UPRIGHT
 
 Size = tuple[int, int]
 

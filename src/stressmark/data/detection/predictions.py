@@ -15,11 +15,10 @@ from stressmark.core.documents import json_faults
 from stressmark.core.errors import InputError, listed
 from stressmark.core.files import read_text
 from stressmark.core.plurals import agreeing, counted
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note, warning
 from stressmark.data.detection.coco import CocoFile, ImageId, image_key
 from stressmark.data.detection.conventions import check_convention, is_normalized, to_corners
 from stressmark.data.reading_errors import naming
-from stressmark.data.source import note, warning
 
 _FORM = 'Write a list of {"image_id": 1, "category_id": 1, "bbox": [x, y, width, height], "score": 0.9}.'
 _KEYS = ("image_id", "category_id", "bbox", "score")

@@ -9,9 +9,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from stressmark.core.boxes import Annotation
+from stressmark.core.results import note
 from stressmark.data.resizing import resized, smoothly_resized
 from stressmark.data.selection import Selection
-from stressmark.data.source import Shape, note
+from stressmark.data.source import Shape
 
 
 def with_shorter_side(data: Selection, side: int) -> Selection:

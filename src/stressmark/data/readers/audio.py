@@ -8,10 +8,10 @@ import numpy as np
 
 from stressmark.core.errors import InputError, listed
 from stressmark.core.files import missing, read_text
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note, warning
 from stressmark.data.audio import AudioFiles, is_audio_name
 from stressmark.data.images import is_image_name
-from stressmark.data.source import Source, note, warning
+from stressmark.data.source import Source
 from stressmark.data.spec import DataSpec, refuse_labels
 from stressmark.data.spelling import Speller
 from stressmark.data.splits import places_of_split

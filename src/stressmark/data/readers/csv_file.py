@@ -9,9 +9,10 @@ import numpy as np
 
 from stressmark.core.errors import InputError, listed
 from stressmark.core.files import missing
+from stressmark.core.results import note, warning
 from stressmark.data.images import ImageFiles, is_image_name
 from stressmark.data.row_files import OpenFile, RowFile
-from stressmark.data.source import Source, note, warning
+from stressmark.data.source import Source
 from stressmark.data.spec import DataSpec
 from stressmark.data.spelling import Speller
 from stressmark.data.splits import pick_split

@@ -6,10 +6,10 @@ import numpy as np
 
 from stressmark.core.errors import InputError, listed
 from stressmark.core.plurals import agreeing, counted
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note, warning
 from stressmark.data.images import ImageFiles, is_image_name
 from stressmark.data.readers.csv_file import read_manifest
-from stressmark.data.source import Source, note, warning
+from stressmark.data.source import Source
 from stressmark.data.spec import DataSpec
 from stressmark.data.tables import read_table
 from stressmark.data.walking import files_under, split_root

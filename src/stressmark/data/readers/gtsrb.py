@@ -5,9 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from stressmark.core.errors import InputError
+from stressmark.core.results import note
 from stressmark.data.images import ImageFiles
 from stressmark.data.readers.csv_file import read_manifest
-from stressmark.data.source import Source, note
+from stressmark.data.source import Source
 from stressmark.data.spec import DataSpec, refuse_labels
 from stressmark.data.splits import pick_split
 from stressmark.data.tables import read_table

@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 
 from stressmark.core.errors import InputError, listed
+from stressmark.core.results import note
 from stressmark.data.array_files import open_npy
 from stressmark.data.live import INPUT_KEYS, LABEL_KEYS
-from stressmark.data.source import Source, note
+from stressmark.data.source import Source
 from stressmark.data.spec import DataSpec
 from stressmark.data.splits import ALL_SPLIT_NAMES, pick_split
 

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from stressmark.core.errors import InputError
+from stressmark.core.results import note
 from stressmark.data.array_files import open_npz_member, open_zip
 from stressmark.data.live import INPUT_KEYS, find_keys
-from stressmark.data.source import Joined, Source, note
+from stressmark.data.source import Joined, Source
 from stressmark.data.spec import DataSpec
 from stressmark.data.splits import ALL_SPLIT_NAMES, pick_split
 

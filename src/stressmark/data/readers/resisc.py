@@ -7,8 +7,9 @@ import numpy as np
 
 from stressmark.core.classes import ClassNames
 from stressmark.core.errors import InputError
+from stressmark.core.results import note
 from stressmark.data.images import ImageFiles
-from stressmark.data.source import Source, note
+from stressmark.data.source import Source
 from stressmark.data.spec import DataSpec
 from stressmark.data.splits import ALL_SPLIT_NAMES, pick_held_out
 from stressmark.data.walking import image_names, visible

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from stressmark.core import limits
 from stressmark.core.classes import ClassNames
 from stressmark.core.errors import InputError, import_extra
+from stressmark.core.results import note
 from stressmark.data.reading_errors import reading
-from stressmark.data.source import Inputs, Item, Source, note
+from stressmark.data.source import Inputs, Item, Source
 from stressmark.data.spec import DataSpec
 from stressmark.data.splits import pick_held_out
 from stressmark.data.walking import visible

@@ -9,10 +9,10 @@ from pathlib import Path
 from stressmark.core.errors import InputError, listed
 from stressmark.core.files import read_text
 from stressmark.core.limits import TRACKED_FRAMES
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note, warning
 from stressmark.data.detection.locating import chosen_subsets
 from stressmark.data.images import is_image_name
-from stressmark.data.source import Source, note, warning
+from stressmark.data.source import Source
 from stressmark.data.spec import DataSpec
 from stressmark.data.spelling import Speller
 from stressmark.data.splits import no_split

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from stressmark.core.errors import InputError, listed
 from stressmark.core.files import missing
-from stressmark.core.results import Finding
-from stressmark.data.source import warning
+from stressmark.core.results import Finding, warning
 from stressmark.data.tracking.layouts import TRUTH_FILES, find_videos
 from stressmark.data.tracking.videos import Video
 from stressmark.data.walking import files_under, visible

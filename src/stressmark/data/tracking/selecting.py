@@ -14,13 +14,13 @@ from stressmark.core.classes import ClassNames, ObjectClasses
 from stressmark.core.errors import InputError, listed
 from stressmark.core.hashing import digest
 from stressmark.core.references import is_reference
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note, warning
 from stressmark.data.armory.sets import set_name
 from stressmark.data.detection.classes import Matching, match_classes
 from stressmark.data.names import NameIndex
 from stressmark.data.samples import Samples
 from stressmark.data.selection import Selection
-from stressmark.data.source import Source, note, warning
+from stressmark.data.source import Source
 from stressmark.data.spec import NAMED_SETS, DataSpec
 from stressmark.data.tracking.layouts import FOOTAGE, video_files
 from stressmark.data.tracking.surveying import Surveyed, survey

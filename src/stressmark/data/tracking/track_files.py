@@ -13,10 +13,9 @@ from stressmark.core.errors import InputError
 from stressmark.core.files import read_text
 from stressmark.core.limits import TRACKED_FRAMES
 from stressmark.core.plurals import counted
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note, warning
 from stressmark.core.tracks import Tracks
 from stressmark.data.detection.conventions import is_normalized, to_corners
-from stressmark.data.source import note, warning
 from stressmark.data.spelling import Speller
 from stressmark.data.tracking.numbers import Table, read_table
 

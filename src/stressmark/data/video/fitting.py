@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from stressmark.core.errors import InputError, listed
+from stressmark.core.results import warning
 from stressmark.data.audio import Clips
 from stressmark.data.images import ImageFiles
 from stressmark.data.selection import Selection
-from stressmark.data.source import Source, warning
+from stressmark.data.source import Source
 from stressmark.data.spec import DataSpec
 from stressmark.data.video.videos import VideoArrays, VideoSamples
 

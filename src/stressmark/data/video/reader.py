@@ -8,8 +8,9 @@ import numpy as np
 
 from stressmark.core.errors import InputError, listed
 from stressmark.core.plurals import agreeing, counted
+from stressmark.core.results import note, warning
 from stressmark.data.images import is_image_name
-from stressmark.data.source import Source, note, warning
+from stressmark.data.source import Source
 from stressmark.data.spec import DataSpec, refuse_labels
 from stressmark.data.spelling import Speller
 from stressmark.data.splits import ALL_SPLIT_NAMES

@@ -14,8 +14,7 @@ from stressmark.core.errors import InputError
 from stressmark.core.hashing import digest
 from stressmark.core.intervals import undefined
 from stressmark.core.plurals import counted
-from stressmark.core.results import Cost, Finding, Metric
-from stressmark.data.source import note, warning
+from stressmark.core.results import Cost, Finding, Metric, note, warning
 from stressmark.evaluations.base import Context, Evaluation, Figures, Unit
 from stressmark.evaluations.blocks import Inputs, split_into_blocks
 from stressmark.evaluations.clean import Defended, clean_unit

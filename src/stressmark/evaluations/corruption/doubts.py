@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note, warning
 from stressmark.data.selection import Selection
-from stressmark.data.source import note, warning
 from stressmark.evaluations.corruption.baselines import Baseline
 
 BENCHMARKS = {"cifar": "CIFAR-C", "tiny-imagenet": "Tiny-ImageNet-C", "imagenet": "ImageNet-C"}

@@ -1,31 +1,27 @@
-"""The corruption evaluation: one entry, made from a unit for each block and corruption."""
+"""The corruption evaluation: one entry, made from the units of its graph."""
 
-import math
-from collections.abc import Iterator, Set
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+import itertools
+from collections.abc import Iterator, Mapping, Set
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from stressmark.core.corruption_names import ALL, COMMON
+from stressmark.core.corruption_names import COMMON
 from stressmark.core.errors import InputError
-from stressmark.core.hashing import digest
 from stressmark.core.plurals import counted
 from stressmark.core.registry import EVALUATIONS
-from stressmark.core.results import Cost, Finding
+from stressmark.core.results import Cost, Finding, note, warning
 from stressmark.data.likeness import mild_cell
 from stressmark.data.selection import Selection
-from stressmark.data.source import note, warning
-from stressmark.evaluations.base import Context, Evaluation, Figures, Unit
-from stressmark.evaluations.blocks import Block, Inputs, split_into_blocks
+from stressmark.evaluations.base import Context, Evaluation, Figures, Unit, least_prepared
 from stressmark.evaluations.corruption.baselines import Baseline, alexnet, from_run
 from stressmark.evaluations.corruption.detection import DetectorCorruption
 from stressmark.evaluations.corruption.doubts import IMAGENET_CLASSES, about_baseline, about_images
 from stressmark.evaluations.corruption.figures import Tally, no_metrics, subset_of
-from stressmark.evaluations.corruption.images import cell_digests, cells_hash, deciding, images_for
+from stressmark.evaluations.corruption.graph import BlockUnits, Graph
+from stressmark.evaluations.corruption.images import cells_hash, images_for
 from stressmark.evaluations.corruption.scoring import ScoreImages
 from stressmark.evaluations.corruption.settings import ALEXNET, NO_BASELINE, CorruptionSettings
 from stressmark.evaluations.findings import about_accuracy, about_batches, about_failures, status_of
@@ -33,24 +29,6 @@ from stressmark.store.tables import Columns, as_columns, first_errors
 from stressmark.store.units import UnitCache
 from stressmark.tasks.classification.goal import NO_PREDICTION
 from stressmark.transforms.corruptions import corrupter
-
-VERSION = 2
-# By default, so many images are stored with all their corruptions, or fewer if they hold more than so many values.
-KEPT_IMAGES, KEPT_VALUES = 8, 2**17
-# A video is stored once for each cell, so by default none is above this size.
-LARGEST_KEPT_VIDEO = 2**21
-
-
-@dataclass(frozen=True)
-class BlockUnits:
-    """`clean` is there where the clean images are those of the block."""
-
-    block: Block
-    clean: list[Unit]
-    corrupted: list[Unit]
-
-    def __iter__(self) -> Iterator[Unit]:
-        return iter((*self.clean, *self.corrupted))
 
 
 @EVALUATIONS.register("corruption")
@@ -65,17 +43,14 @@ class Corruption(Evaluation):
         data, classes = context.data, context.subject.classes
         data.check_classes(classes)
         names = data.names_for(classes)
-        self.class_names = [names.name(label) for label in range(classes)] if names else None
+        self.class_names = names.first(classes) if names else None
         self.settings, self.images, self.labelled = settings, images_for(settings, context), data.labels is not None
         if not self.labelled and self.images.clean is None:
             raise InputError(
                 "The images have no labels, so only changed answers can be counted. That needs --clean-data."
             )
         self.names = [corrupter.short_name(name) for name in settings.chosen]
-        self.baseline = self._baseline()
-        self.blocks = split_into_blocks(self.images.data, range(len(data.rows)), context.subject.device)
-        # The units of a block follow one another, so it is read once for them all.
-        self._load = lru_cache(1)(lambda number: [self.blocks[number].load()])
+        self.baseline, self.graph = self._baseline(), Graph(settings, context, self.images)
 
     @classmethod
     def for_model(cls, settings: Any, context: Context) -> Evaluation:
@@ -94,7 +69,7 @@ class Corruption(Evaluation):
     @property
     def data_hash(self) -> str:
         data, settings = self.context.data, self.settings
-        wholes = [whole for whole, _ in self._contents.values()]
+        wholes = [whole for whole, _ in self.graph.contents.values()]
         return cells_hash(data, settings.chosen, settings.severities, wholes) if data.cells else data.hash
 
     def tested_on(self) -> list[Selection]:
@@ -105,12 +80,12 @@ class Corruption(Evaluation):
         return [clean] if self.images.paired and not mild_cell(data) else [data, clean]
 
     def units(self) -> list[Unit]:
-        return [*self._other_clean, *(unit for block in self._graph for unit in block)]
+        return [*self.graph.other_clean, *(unit for block in self.graph.by_block for unit in block)]
 
     def reduce(self, cache: UnitCache, skipped: Set[str]) -> list[Figures]:
-        blocks = [block for block in self._graph if skipped.isdisjoint(unit.key for unit in block)]
-        parts, preparations = zip(*(self._read(block, cache) for block in blocks), strict=True)
-        table, is_partial = pa.concat_tables(parts).sort_by("index"), len(blocks) < len(self._graph)
+        blocks = [block for block in self.graph.by_block if skipped.isdisjoint(unit.key for unit in block)]
+        parts, notes = zip(*(self._read(block, cache) for block in blocks), strict=True)
+        table, is_partial = pa.concat_tables(parts).sort_by("index"), len(blocks) < len(self.graph.by_block)
         table, paired = self._with_baseline(table)
         clean = self._clean(cache)
         baseline = (
@@ -123,7 +98,7 @@ class Corruption(Evaluation):
         answered = any((samples[f"{name}_{one}"] >= 0).any() for name in self.names for one in self.settings.severities)
         stored = [(unit, file) for block in blocks for unit in block if (file := cache.examples_file(unit.key))]
         details = self._details() | {"clean": clean, "baseline": baseline, "class_names": self.class_names}
-        details |= tally.details() | {"preparation": min(preparations, key=lambda one: len(one["applied"]))}
+        details |= tally.details() | {"preparation": least_prepared(itertools.chain(*notes))}
         details["stored"] = [unit.work.columns for unit, _ in stored if isinstance(unit.work, ScoreImages)]
         return [
             Figures(
@@ -170,77 +145,7 @@ class Corruption(Evaluation):
             else None
         )
 
-    @cached_property
-    def _graph(self) -> list[BlockUnits]:
-        images, graph, room = self.images, [], self._kept()
-        for number, block in enumerate(self.blocks):
-            usable = sum(row not in images.data.faults for row in block.rows())
-            keep, room, contents = min(room, usable), max(room - usable, 0), block.digest()
-            clean, corrupted = [], []
-            if images.clean and images.paired:
-                own = Block(images.clean, block.positions)
-                load = partial(self._load, number) if images.corrupter else partial(_load_as, own, block)
-                clean = [self._unit(None, own.digest(), load, block, keep)]
-            for name in self.settings.chosen:
-                stored = self._contents[name][1][number] if self._contents else None
-                load = partial(self._load, number) if images.corrupter else partial(self._load_cells, name, block)
-                corrupted.append(self._unit(name, stored or contents, load, block, keep))
-            clean, corrupted = ([replace(unit, optional=bool(number)) for unit in some] for some in (clean, corrupted))
-            graph.append(BlockUnits(block, clean, corrupted))
-        return graph
-
-    @cached_property
-    def _other_clean(self) -> list[Unit]:
-        """The units of a clean set that is not the one that was corrupted."""
-        if (clean := self.images.clean) is None or self.images.paired:
-            return []
-        blocks = split_into_blocks(clean, range(len(clean.rows)), self.context.subject.device)
-        return [self._unit(None, block.digest(), partial(_load_as, block, block), block, 0) for block in blocks]
-
-    def _unit(self, name: str | None, contents: str, load: Any, block: Block, keep: int) -> Unit:
-        images, model, subject = self.images, self.context.subject.model, self.context.subject
-        severities, sized = (self.settings.severities, images.sized) if name else ((0,), images.clean_sized)
-        work = ScoreImages(name, severities, images.corrupter if name else None, sized, keep)
-        recipe = work.corrupter and [corrupter.VERSION, *deciding(images.origin, name)]
-        key = digest(
-            "corruption",
-            VERSION,
-            model.hash,
-            subject.classes,
-            self.context.seed,
-            contents,
-            name,
-            severities,
-            recipe,
-            sized,
-            keep,
-        )
-        # No key covers the code of a user's own corruption.
-        reusable = model.reusable and (work.corrupter is None or name in ALL)
-        return Unit(key, work, load, weight=len(block.positions) * len(severities), reusable=reusable)
-
-    def _kept(self) -> int:
-        wish, data = self.context.keep_examples, self.images.data
-        size = max(map(math.prod, data.shapes if data.frame_rate else data.shapes[:1]))
-        if wish == "auto" and data.frame_rate and size > LARGEST_KEPT_VIDEO:
-            return 0
-        wishes = {"all": len(self.context.data.rows), "none": 0, "auto": min(max(KEPT_VALUES // size, 1), KEPT_IMAGES)}
-        return wish if isinstance(wish, int) else wishes[wish]
-
-    @cached_property
-    def _contents(self) -> dict[str, tuple[str, list[str]]]:
-        """For each corruption of a set that comes corrupted, a digest of all its images, and one for each block."""
-        contents = {}
-        for name in self.settings.chosen if self.context.data.cells else ():
-            digests = cell_digests(self.context.data, name, self.settings.severities)
-            contents[name] = digest(digests), [digest([digests[at] for at in one.positions]) for one in self.blocks]
-        return contents
-
-    def _load_cells(self, name: str, block: Block) -> list[Inputs]:
-        cells = (self.context.data.cell(corrupter.short_name(name), one) for one in self.settings.severities)
-        return [Block(cell, block.positions).load() for cell in cells]
-
-    def _read(self, units: BlockUnits, cache: UnitCache) -> tuple[pa.Table, dict[str, Any]]:
+    def _read(self, units: BlockUnits, cache: UnitCache) -> tuple[pa.Table, list[Mapping[str, Any]]]:
         outputs, block = [cache.load(unit.key) for unit in units], units.block
         rows, labels = block.rows(), block.labels()
         errors = first_errors(output.table for output in outputs)
@@ -253,14 +158,12 @@ class Corruption(Evaluation):
             "error": pa.array(errors, pa.string()),
         }
         columns |= {name: one.table[name] for one in outputs for name in one.table.column_names if name != "error"}
-        return pa.table(columns), min(
-            (one.notes["preparation"] for one in outputs), key=lambda one: len(one["applied"])
-        )
+        return pa.table(columns), [one.notes for one in outputs]
 
     def _clean(self, cache: UnitCache) -> dict[str, Any]:
-        if not self._other_clean or self.images.clean is None:
+        if not self.graph.other_clean or self.images.clean is None:
             return {"paired": self.images.paired}
-        answers = np.concatenate([cache.load(unit.key).table["clean_prediction"] for unit in self._other_clean])
+        answers = np.concatenate([cache.load(unit.key).table["clean_prediction"] for unit in self.graph.other_clean])
         return {"paired": False, "correct": int((answers == self.images.clean.labels).sum()), "samples": len(answers)}
 
     def _with_baseline(self, table: pa.Table) -> tuple[pa.Table, bool]:
@@ -301,8 +204,3 @@ class Corruption(Evaluation):
             (["clean_prediction"], "Clean accuracy") if self.images.paired else (cells, "The best cell's accuracy")
         )
         return max((samples[cell] == samples["label"]).mean() for cell in cells), self.context.subject.classes, what
-
-
-def _load_as(block: Block, other: Block) -> list[Inputs]:
-    """Read a block, with its images under the row numbers of another."""
-    return [replace(block.load(), rows=other.rows())]

@@ -14,13 +14,12 @@ from stressmark.core.corruption_names import ALL
 from stressmark.core.errors import InputError
 from stressmark.core.hashing import digest, digest_file
 from stressmark.core.plurals import counted
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note, warning
 from stressmark.data.corrupted_sets import corrupted_set_around
 from stressmark.data.likeness import DIGEST_LENGTH, are_originals
 from stressmark.data.opening import describe_source, open_data
 from stressmark.data.resizing import resized, squared
 from stressmark.data.selection import Selection
-from stressmark.data.source import note, warning
 from stressmark.data.spec import DataSpec
 from stressmark.evaluations.base import Context
 from stressmark.evaluations.corruption.settings import CorruptionSettings

@@ -12,7 +12,7 @@ import pyarrow as pa
 from stressmark.core.errors import InputError
 from stressmark.core.registry import EVALUATIONS
 from stressmark.core.results import Cost, Finding
-from stressmark.evaluations.base import Context, Evaluation, EvaluationSettings, Figures, Unit
+from stressmark.evaluations.base import Context, Evaluation, EvaluationSettings, Figures, Unit, least_prepared
 from stressmark.evaluations.evasion.arms import Arm, arms_of
 from stressmark.evaluations.evasion.doubts import Doubts
 from stressmark.evaluations.evasion.figures import Tally, no_metrics
@@ -58,7 +58,7 @@ class Evasion(Evaluation):
             data = replace(data, targets=settings.targeter.targets(data, subject.classes, context.seed))
             self.context = context = replace(context, data=data)
         names = data.names_for(subject.classes)
-        self.class_names = [names.name(label) for label in range(subject.classes)] if names else None
+        self.class_names = names.first(subject.classes) if names else None
         self.settings, self.threat = settings, threat_of(settings, data, names, subject.classes, context.seed)
         arms = arms_of(settings, subject)
         for arm in arms:
@@ -141,10 +141,7 @@ class Evasion(Evaluation):
         shared = {
             "left_out": self.left_out,
             "fitted_on": len(self.fitted_on.positions) if self.fitted_on else 0,
-            "preparation": min(
-                (outputs[block.attacked.key].notes["preparation"] for block in blocks),
-                key=lambda one: len(one["applied"]),
-            ),
+            "preparation": least_prepared(outputs[block.attacked.key].notes for block in blocks),
             "class_names": self.class_names,
             "clean_seconds": sum(outputs[block.clean.key].notes.get("seconds", 0) for block in blocks),
             "defense": arm.model.described([outputs[block.clean.key] for block in blocks]),

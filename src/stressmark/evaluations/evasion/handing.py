@@ -11,7 +11,7 @@ import pyarrow as pa
 from stressmark.attacks.access import Access
 from stressmark.core.hashing import digest
 from stressmark.core.results import Cost, Finding, Metric
-from stressmark.evaluations.base import Evaluation, EvaluationSettings, Figures, Unit, Work
+from stressmark.evaluations.base import Evaluation, EvaluationSettings, Figures, Unit, Work, least_prepared
 from stressmark.evaluations.blocks import Block
 from stressmark.evaluations.clean import Defended, clean_unit
 from stressmark.evaluations.evasion.arms import Arm, Threat, variant_of
@@ -115,6 +115,6 @@ class HandingEvasion(Evaluation):
             costs |= {block.attacked.key: Cost(**one["costs"][place]) for block, one in zip(blocks, notes, strict=True)}
             figures = self._figures(arm, eps, pa.concat_tables(parts).sort_by("index"), partial)
             defense = timed and dict(arm.variant).get("defense") and timed | {"name": dict(arm.variant)["defense"]}
-            details = figures.details | {"defense": defense or None, "preparation": notes[0]["preparation"]}
+            details = figures.details | {"defense": defense or None, "preparation": least_prepared(notes)}
             details["clean_seconds"] = sum(output.notes.get("seconds", 0) for output in clean)
             yield replace(figures, details=details, example_files=files, costs=costs)

@@ -224,7 +224,7 @@ class EvasionSettings(EvaluationSettings, frozen=True):
             raise fault_at("whole_clip", "this goes with the norm l2. Set that, or leave it out.")
         if self.match_length and (self.goal or not self.targets):
             raise fault_at("match_length", "it chooses among the targets. Give those, and no goal.")
-        if self.against and self.aimed:
+        if self.against and self.targeted:
             raise fault_at("against", "an attack with a target moves away from nothing. Leave it out.")
         return self
 
@@ -269,7 +269,7 @@ class EvasionSettings(EvaluationSettings, frozen=True):
         return any(isinstance(one, Flicker) for one in self.attack)
 
     @property
-    def aimed(self) -> bool:
+    def targeted(self) -> bool:
         return self.target is not None or bool(self.targets or self.goal or self.targeter)
 
     @property
@@ -316,8 +316,8 @@ class EvasionSettings(EvaluationSettings, frozen=True):
 
     def gates_of_detector(self) -> dict[str, bool]:
         # An attack with one goal says little about the other figures, so they must not pass a gate.
-        aimed = "degrade" if self.target is None else "fabricate" if self.patch else "mislabel"
-        names = [*METRICS, *PATCH_METRICS] if self.precomputed else AIMED_AT.get(self.goal or aimed, ())
+        usual = "degrade" if self.target is None else "fabricate" if self.patch else "mislabel"
+        names = [*METRICS, *PATCH_METRICS] if self.precomputed else AIMED_AT.get(self.goal or usual, ())
         if self.target is not None:
             names = ["target_success", "patch_ap"] if self.patch and self.goal != "mislabel" else ["target_hit_rate"]
         gated = [*(f"clean_{name}" for name in METRICS), *(f"adversarial_{name}" for name in names)]
@@ -329,7 +329,7 @@ class EvasionSettings(EvaluationSettings, frozen=True):
 
     def gates_of_recogniser(self) -> dict[str, bool]:
         # An attack that aims at a phrase does not try for errors, so their number must not pass a gate.
-        errors = ["clean_wer", *(["wer_vs_target"] if self.aimed else ["wer_vs_clean", "wer_vs_reference"])]
+        errors = ["clean_wer", *(["wer_vs_target"] if self.targeted else ["wer_vs_clean", "wer_vs_reference"])]
         others = [*errors, *(f"mean_{name}" for name in errors)]
         # Within a budget, a change is as loud as that allows, which says nothing of the model.
         others += ["peak_db", "rms_db", "snr_db"] if self.measures_smallest or not self.budgets else []
@@ -345,8 +345,8 @@ class EvasionSettings(EvaluationSettings, frozen=True):
         ]
         if self.budgets or self.flickers or (self.patch and not self.measures_smallest):
             # An attack that aims at one class says little about the others, so its accuracy must not pass a gate.
-            aimed = ["robust_accuracy", "flip_rate"] if not self.aimed else ["target_hit_rate"]
-            rates += ["attack_success_rate", *aimed]
+            pressed = ["target_hit_rate"] if self.targeted else ["robust_accuracy", "flip_rate"]
+            rates += ["attack_success_rate", *pressed]
         sizes = [*SIZES, *BUDGET_USED, *(["distance"] if any(one.minimal for one in self.attacks()) else [])]
         return dict.fromkeys([*rates, "saved_success_rate"], True) | {f"median_{size}": False for size in sizes}
 

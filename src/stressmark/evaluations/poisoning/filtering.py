@@ -18,7 +18,7 @@ from stressmark.core.references import load_reference
 from stressmark.core.results import Cost
 from stressmark.core.seeds import stream
 from stressmark.evaluations.poisoning.overlay import Planting
-from stressmark.evaluations.poisoning.settings import Defence
+from stressmark.evaluations.poisoning.settings import Defense
 from stressmark.evaluations.poisoning.victims import SCORED_AT_ONCE, Victim, batches, fault
 from stressmark.evaluations.subject import Subject
 from stressmark.evaluations.weights import weights_in
@@ -47,7 +47,7 @@ class Sift:
     """It needs the overlay, and the model that was trained on it. Only the perfect filter is told what was planted."""
 
     victim: Victim
-    defence: Defence
+    defence: Defense
     planting: Planting
 
     def run(self, subject: Subject, inputs: Labelled, needed: Sequence[UnitOutput]) -> UnitOutput:
@@ -103,7 +103,7 @@ class Sift:
         return {"removed": removed}
 
 
-def _sifted(features: Floats, labels: NDArray[Any], defence: Defence) -> dict[str, NDArray[Any]]:
+def _sifted(features: Floats, labels: NDArray[Any], defence: Defense) -> dict[str, NDArray[Any]]:
     """Remove suspects only from the classes where they stand out most, and not a share of every class."""
     scores, suspects, stand_out = np.zeros(len(labels)), np.zeros(len(labels), bool), np.zeros(len(labels))
     for members, own in against_other_classes(features, labels):

@@ -12,7 +12,7 @@ from stressmark.evaluations.poisoning.filtering import Sift
 from stressmark.evaluations.poisoning.overlay import Planting, overlaid
 from stressmark.evaluations.poisoning.planting import Plot
 from stressmark.evaluations.poisoning.scenario import Pipeline
-from stressmark.evaluations.poisoning.settings import Defence, PoisoningSettings
+from stressmark.evaluations.poisoning.settings import Defense, PoisoningSettings
 from stressmark.evaluations.poisoning.victims import Train, Victim, victim_seed
 
 VERSION = 3
@@ -47,7 +47,7 @@ class Graph(ABC):
         self._aimed = digest(context.data.hash, scenario.aimed.tolist(), trigger)
         self._epoch = len(scenario.examples) * recipe.epochs
 
-    def trial(self, fraction: float, defence: Defence | None, number: int) -> Trial:
+    def trial(self, fraction: float, defence: Defense | None, number: int) -> Trial:
         victim, (*crafted_on, planted) = self._victim(number), self._planted(self.scenario.counts[fraction], number)
         control, sifted, planted = self._trained(victim), None, self._triggered(planted)
         steps = [planted, self._trained(victim, None, planted) if self.scenario.counts[fraction] else control]
@@ -84,7 +84,7 @@ class Graph(ABC):
     def _victim(self, number: int) -> Victim:
         return Victim(self.scenario.spec, self.settings.recipe, victim_seed(self.context.seed, number))
 
-    def _trained(self, victim: Victim, defence: Defence | None = None, *needs: Unit) -> Unit:
+    def _trained(self, victim: Victim, defence: Defense | None = None, *needs: Unit) -> Unit:
         work = Train(victim, defence, self.planting)
         hardened = victim.recipe.adversary and victim.recipe.adversary.model_dump()
         return self._unit(work, [victim.seed, self._of(defence), hardened], list(needs), self._epoch)
@@ -98,5 +98,5 @@ class Graph(ABC):
         key = digest(type(work).__name__, self._pipeline, method, keys)
         return Unit(key, work, lambda: self.scenario.examples, keys, weight, reusable, witnessed=False)
 
-    def _of(self, defence: Defence | None) -> Any:
+    def _of(self, defence: Defense | None) -> Any:
         return defence and [defence.kind, defence.amount, defence.built_in, repr(defence.args)]

@@ -17,10 +17,10 @@ from stressmark.evaluations.poisoning.bias import Flags
 from stressmark.evaluations.poisoning.doubts import about_the_share, doubts
 from stressmark.evaluations.poisoning.figures import no_metrics
 from stressmark.evaluations.poisoning.graph import Graph, Trial
-from stressmark.evaluations.poisoning.settings import Defence, PoisoningSettings
+from stressmark.evaluations.poisoning.settings import Defense, PoisoningSettings
 from stressmark.store.units import UnitCache, UnitOutput
 
-Variant = tuple[float, Defence | None]
+Variant = tuple[float, Defense | None]
 
 
 @dataclass(frozen=True)

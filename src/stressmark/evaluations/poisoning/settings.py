@@ -30,7 +30,7 @@ Attack = Literal[
     "dlbd", "clbd", "witches-brew", "sleeper-agent", "baddet-rma", "baddet-gma", "baddet-oda", "baddet-oga"
 ]
 # Each defence with the default of its one setting.
-DEFENCES = {
+POISON_DEFENSES = {
     "spectral": 0.1,
     "activation": 0.1,
     "spectre": 0.1,
@@ -85,7 +85,7 @@ def _sides(given: Any) -> Any:
     return given and as_items(given.lower().replace("x", ",") if isinstance(given, str) else given)
 
 
-class Defence(Settings, frozen=True):
+class Defense(Settings, frozen=True):
     """`name`, `name:value`, or a filter of the user's, from features and labels to the records to remove."""
 
     kind: str
@@ -101,18 +101,18 @@ class Defence(Settings, frozen=True):
         if callable(given):
             return {"kind": getattr(given, "__name__", type(given).__name__), "function": given}
         block = dict(given) if isinstance(given, dict) else {"kind": given}
-        if isinstance(given, Defence) or block.get("function"):
+        if isinstance(given, Defense) or block.get("function"):
             return given
         name, _, value = str(block.get("kind")).partition(":")
-        if _dashed(name) in DEFENCES:
+        if _dashed(name) in POISON_DEFENSES:
             return block | {"kind": _dashed(name)} | ({"value": value} if value else {})
         if not is_reference(str(block.get("kind"))):
-            raise ValueError(f'there is no defence "{name}". {suggest(name, DEFENCES)}')
+            raise ValueError(f'there is no defence "{name}". {suggest(name, POISON_DEFENSES)}')
         return block | {"kind": resolve_reference(block["kind"], info)}
 
     @model_validator(mode="after")
     def _check_value(self) -> Self:
-        if self.value and not DEFENCES.get(self.kind):
+        if self.value and not POISON_DEFENSES.get(self.kind):
             raise fault_at("value", f"{self.kind} has no setting. Leave it out.")
         if self.args and self.built_in:
             raise fault_at("args", f"{self.kind} has only its value. Leave args out.")
@@ -123,11 +123,11 @@ class Defence(Settings, frozen=True):
 
     @property
     def amount(self) -> float:
-        return self.value or DEFENCES.get(self.kind) or 0.0
+        return self.value or POISON_DEFENSES.get(self.kind) or 0.0
 
     @property
     def built_in(self) -> bool:
-        return self.kind in DEFENCES and self.function is None
+        return self.kind in POISON_DEFENSES and self.function is None
 
     @property
     def filters(self) -> bool:
@@ -158,7 +158,7 @@ def _distinct(items: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(dict.fromkeys(items))
 
 
-def _defences(given: Any) -> list[Any]:
+def _defenses(given: Any) -> list[Any]:
     return [one.strip() if isinstance(one, str) else one for one in as_items(given) if _dashed(one) != "none"]
 
 
@@ -181,7 +181,7 @@ class PoisoningSettings(EvaluationSettings, frozen=True):
     trigger: Trigger | None = Field(
         None, description="By default a checker, for sleeper-agent a patch, for audio a tone."
     )
-    defense: Annotated[tuple[Defence, ...], BeforeValidator(_defences)] = Field((), description="Defences to compare.")
+    defense: Annotated[tuple[Defense, ...], BeforeValidator(_defenses)] = Field((), description="Defences to compare.")
     recipe: Recipe = Field(Recipe(), description="How the model is trained.")
     seeds: Count = Field(3, description="How often all is done, with other records and another training.")
     eps: Positive | None = Field(None, description="Of a clean-label change. By default 16/255.")

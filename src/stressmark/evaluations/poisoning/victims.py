@@ -12,7 +12,7 @@ from torch import Tensor
 from stressmark.core.results import Cost
 from stressmark.core.seeds import stream
 from stressmark.evaluations.poisoning.overlay import Planting
-from stressmark.evaluations.poisoning.settings import Defence
+from stressmark.evaluations.poisoning.settings import Defense
 from stressmark.evaluations.subject import Subject
 from stressmark.evaluations.weights import weights_in, weights_output
 from stressmark.models.spec import ModelSpec
@@ -65,7 +65,7 @@ class Train:
     """
 
     victim: Victim
-    defence: Defence | None
+    defence: Defense | None
     planting: Planting
 
     def run(self, subject: Subject, inputs: Labelled, needed: Sequence[UnitOutput]) -> UnitOutput:
@@ -79,7 +79,7 @@ class Train:
             return fault("diverged", str(error))
 
     def _defended(
-        self, subject: Subject, clean: Labelled, needed: Sequence[UnitOutput], defence: Defence
+        self, subject: Subject, clean: Labelled, needed: Sequence[UnitOutput], defence: Defense
     ) -> UnitOutput:
         victim, examples = self.victim, self.planting(needed[0], clean)
         if defence.filters:

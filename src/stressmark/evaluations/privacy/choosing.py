@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from stressmark.core.errors import InputError
 from stressmark.core.registry import AUDITS
-from stressmark.core.results import Finding
-from stressmark.data.source import warning
+from stressmark.core.results import Finding, warning
 from stressmark.evaluations.privacy.attacks import Audit
 from stressmark.evaluations.privacy.settings import EVERY_ATTACK, PrivacySettings
 

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from stressmark.core.plurals import counted
-from stressmark.core.results import Finding, Metric
-from stressmark.data.source import note, warning
+from stressmark.core.results import Finding, Metric, note, warning
 from stressmark.evaluations.privacy.controls import OFF_CHANCE
 from stressmark.evaluations.privacy.figures import LEVELS
 from stressmark.evaluations.privacy.roc import Roc

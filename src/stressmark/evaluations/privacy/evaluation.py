@@ -165,7 +165,7 @@ class Privacy(Evaluation):
             "duplicates": records.duplicates,
             "references": self.references and self.references.described(),
             "claim": claim_of(self.settings, subject.model.record.get("privacy")),
-            "class_names": names and [names.name(label) for label in range(subject.classes)],
+            "class_names": names and names.first(subject.classes),
         }
 
     @cached_property

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import special
 
-from stressmark.core.intervals import TAIL, rate, undefined
+from stressmark.core.intervals import TAIL, least_share, rate, undefined
 from stressmark.core.results import Metric
 from stressmark.core.seeds import stream
 from stressmark.evaluations.privacy.roc import Roc
@@ -38,11 +37,7 @@ def epsilon_bound(hits: ArrayLike, members: int, alarms: ArrayLike, others: int,
 
 def _odds(hits: ArrayLike, members: int, alarms: ArrayLike, others: int, delta: float, tail: float) -> Floats:
     """Return two bounds on exp(ε): from the members that are found, and from the non-members that are cleared."""
-
-    def least(count: Any, total: int) -> Any:
-        return np.where(count > 0, special.betaincinv(np.maximum(count, 1), total - count + 1, tail), 0.0)
-
-    found, cleared = least(np.asarray(hits), members), least(others - np.asarray(alarms), others)
+    found, cleared = least_share(hits, members, tail), least_share(others - np.asarray(alarms), others, tail)
     return np.array([(found - delta) / (1 - cleared), (cleared - delta) / (1 - found)])
 
 

@@ -8,10 +8,9 @@ import torch
 from numpy.typing import NDArray
 
 from stressmark.core.memory import halving
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, warning
 from stressmark.core.seeds import stream
 from stressmark.data.selection import Selection
-from stressmark.data.source import warning
 from stressmark.evaluations.privacy.records import Records
 from stressmark.evaluations.privacy.roc import Roc
 from stressmark.evaluations.privacy.signals import confidence

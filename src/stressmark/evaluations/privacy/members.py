@@ -9,13 +9,12 @@ from numpy.typing import NDArray
 
 from stressmark.core.errors import InputError
 from stressmark.core.plurals import counted
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note, warning
 from stressmark.core.seeds import stream
 from stressmark.data.audio import Hearing
 from stressmark.data.likeness import value_digests
 from stressmark.data.opening import describe_source, open_data
 from stressmark.data.selection import Selection
-from stressmark.data.source import note, warning
 from stressmark.data.spec import DataSpec
 from stressmark.evaluations.base import Context
 from stressmark.evaluations.privacy.settings import PrivacySettings

@@ -13,11 +13,10 @@ from stressmark.core.errors import InputError, listed
 from stressmark.core.hashing import digest
 from stressmark.core.packing import pack
 from stressmark.core.plurals import agreeing, counted
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note, warning
 from stressmark.data.likeness import value_digests
 from stressmark.data.opening import describe_source
 from stressmark.data.selection import Selection
-from stressmark.data.source import note, warning
 from stressmark.evaluations.base import Context
 from stressmark.evaluations.blocks import split_into_blocks
 from stressmark.evaluations.privacy.controls import blind_features

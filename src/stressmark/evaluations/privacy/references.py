@@ -26,7 +26,7 @@ from stressmark.models.layers import last_output, layer_at
 from stressmark.models.spec import ModelSpec
 from stressmark.store.tables import matrix_column
 from stressmark.store.units import UnitOutput
-from stressmark.training.batches import Labelled
+from stressmark.training.batches import Labelled, joined
 from stressmark.training.learners import Learner
 from stressmark.training.recipe import Recipe
 from stressmark.training.untrained import about_framework, comes_with_weights, takes_classes
@@ -188,10 +188,7 @@ class References:
 
     @cached_property
     def _values(self) -> NDArray[Any]:
-        parts = [Labelled.read(part.data).inputs for part in self.records.parts]
-        if len({part.dtype for part in parts}) > 1:
-            parts = [part / 255 if part.dtype == torch.uint8 else part for part in parts]
-        return torch.cat(parts).numpy()
+        return joined([Labelled.read(part.data).inputs for part in self.records.parts]).numpy()
 
     def _pair(self, pair: int) -> Flags:
         """Split the audited records, and fill each half up to the training size from an end of the population."""

@@ -7,10 +7,9 @@ from typing import get_args
 import numpy as np
 
 from stressmark.core.errors import InputError
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, warning
 from stressmark.data.detection.conventions import is_normalized
 from stressmark.data.detection.predictions import Predictions, Reading
-from stressmark.data.source import warning
 from stressmark.data.spec import BoxFormat
 from stressmark.tasks.detection.matching import Comparison
 from stressmark.tasks.detection.ranking import Indices

@@ -10,9 +10,8 @@ import pyarrow as pa
 from stressmark.core.errors import InputError, listed
 from stressmark.core.hashing import digest
 from stressmark.core.plurals import agreeing, counted
-from stressmark.core.results import Finding, Metric
+from stressmark.core.results import Finding, Metric, warning
 from stressmark.core.tracks import Tracks
-from stressmark.data.source import warning
 from stressmark.data.tracking.saved import find_pairs
 from stressmark.data.tracking.track_files import Truth, about_truths, read_predicted, read_truth
 from stressmark.data.tracking.videos import Video

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from stressmark.core.boxes import Boxes
 from stressmark.core.errors import InputError, describe, import_extra
+from stressmark.core.memory import probing
 from stressmark.core.seeds import stream
 from stressmark.models.behaviour import Behaviour
 from stressmark.models.detection.anchored import Anchored, TwoStage
@@ -84,7 +85,7 @@ def ways_to_a_gradient(detector: Detector, images: Sequence[Tensor]) -> list[boo
 
 
 def has_candidates(detector: Detector, image: Tensor) -> bool:
-    with suppress(Exception):
+    with probing():
         return bool(slope(detector, image)[1].any())
     return False
 
@@ -92,7 +93,7 @@ def has_candidates(detector: Detector, image: Tensor) -> bool:
 def has_loss(detector: Detector, image: Tensor) -> bool:
     height, width = image.shape[1:]
     box = Boxes.of([width / 4, height / 4, width / 2, height / 2], [detector.classes.first])
-    with suppress(Exception), torch.enable_grad(), detector.giving_loss():
+    with probing(), torch.enable_grad(), detector.giving_loss():
         loss = detector.loss([probe := image.clone().requires_grad_()], [box])
         return bool(input_gradient(loss, probe).any())
     return False

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from stressmark.core.errors import InputError, describe
+from stressmark.core.memory import probing
 from stressmark.core.seeds import stream
 from stressmark.models.behaviour import Behaviour
 from stressmark.models.function import Function
@@ -70,7 +71,7 @@ def _moved(image: Tensor) -> tuple[list[Tensor], Tensor]:
 
 def _has_gradient(tracker: Tracker, image: Tensor) -> bool:
     (previous, current), box = _moved(image)
-    with suppress(Exception), torch.enable_grad():
+    with probing(), torch.enable_grad():
         found = tracker.step(previous[None], probe := current[None].requires_grad_(), box[None])
         gradient = input_gradient(found.square().sum(), probe)
         return bool(gradient.isfinite().all() and gradient.any())

@@ -75,7 +75,7 @@ class Attacking(Rehearsal):
         super().__init__(staged)
         model = self.context.subject.model
         self.classifies = not (model.recogniser or model.detector or model.tracker)
-        self.ends_early = self.classifies or bool(model.recogniser and self.settings.aimed)
+        self.ends_early = self.classifies or bool(model.recogniser and self.settings.targeted)
         self.steps = self._steps(self.real)
         self.first, self.most = min(FIRST_STEPS, self.steps), self.most * self.steps
 

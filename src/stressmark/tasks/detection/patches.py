@@ -7,7 +7,7 @@ import numpy as np
 
 from stressmark.core.boxes import Boxes
 from stressmark.core.intervals import rate, undefined
-from stressmark.core.results import Better, Bound, Metric
+from stressmark.core.results import Better, Metric
 from stressmark.tasks.detection.halves import Halves
 from stressmark.tasks.detection.matching import Comparison
 from stressmark.tasks.detection.ranking import Flags, Ranking, ratio
@@ -31,23 +31,18 @@ def patch_metrics(
     predicted: Sequence[Boxes],
     *,
     threshold: float = 0.5,
-    bound: Bound = "neither",
     groups: Sequence[str] | None = None,
 ) -> dict[str, Metric]:
-    """`printed` holds each image's patch, labelled with its target. Only predictions on a patch count.
-
-    Both figures rise with the attack's strength, so where `bound` says that there is an attack, they are lower bounds.
-    """
+    """`printed` holds each image's patch, labelled with its target. Only predictions on a patch count."""
     comparison, halves = Comparison(printed, predicted), Halves(printed, groups)
     if not len(comparison.objects):
         return {name: undefined("no image has a patch", better="lower", n=len(printed)) for name in PATCH_METRICS}
-    bound = "neither" if bound == "neither" else "lower"
     (ranking, passed), images = judged_patches(comparison, threshold), comparison.object_images
     if groups is None and len(np.unique(images)) == len(images):
-        success = rate(int(passed.sum()), len(passed), better="lower", bound=bound)
+        success = rate(int(passed.sum()), len(passed), better="lower")
     else:
         shares = ratio(halves.choices[images[passed]].sum(0), halves.choices[images].sum(0))
-        success = halves.share(float(passed.mean()), shares, images, kind="rate", better="lower", bound=bound)
+        success = halves.share(float(passed.mean()), shares, images, kind="rate", better="lower")
     value, values = ranking.mean()[0], ranking.mean(halves.choices)
-    precision = halves.share(value, values, images, kind="precision", better="lower", bound=bound)
+    precision = halves.share(value, values, images, kind="precision", better="lower")
     return {"patch_ap": precision, "target_success": success}

@@ -12,7 +12,8 @@ ALPHAS = np.arange(0.05, 0.99, 0.05)
 DISTRACTOR_IOU = 0.5
 # As in TrackEval, so that an IoU which is at a threshold but for round-off reaches it.
 SLACK = float(np.finfo(float).eps)
-HITS, ASSOCIATION, OBJECTS, REPORTED = range(4)
+# Of the counts for each threshold: hits, their association, objects and reported boxes.
+OBJECTS = 2
 
 
 class _Frame(NamedTuple):

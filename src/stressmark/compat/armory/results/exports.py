@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw
 from stressmark.compat.armory.results.samples import Sample
 from stressmark.core.boxes import Boxes
 from stressmark.data.audio import encode_audio
+from stressmark.data.images import as_picture
 from stressmark.data.readers import so2sat
 from stressmark.store.boxes import boxes_in
 from stressmark.store.examples import Values
@@ -41,27 +42,22 @@ def write_sample(folder: Path, stem: str, values: Values, rate: int | None) -> N
     elif values.ndim == 4:
         (folder / stem).mkdir()
         for at, frame in enumerate(values):
-            _picture(frame).save(folder / stem / f"frame_{at:04d}.png")
+            as_picture(frame).save(folder / stem / f"frame_{at:04d}.png")
     elif values.ndim == 3 and len(values) == len(so2sat.RANGES):
         (folder / stem).mkdir()
         planes = {"vh": np.hypot(*values[:2]), "vv": np.hypot(*values[2:4])}
         for name, plane in (planes | {f"eo{at}": plane for at, plane in enumerate(values[4:])}).items():
-            _picture(plane[None] / (plane.max() or 1)).save(folder / stem / f"{stem}_{name}.png")
+            as_picture(plane[None] / (plane.max() or 1)).save(folder / stem / f"{stem}_{name}.png")
     elif values.ndim == 3 and len(values) in (1, 3, 6):
-        _picture(values[:3]).save(folder / f"{stem}.png")
+        as_picture(values[:3]).save(folder / f"{stem}.png")
         if len(values) == 6:
-            _picture(values[3:]).save(folder / f"{stem}_depth.png")
+            as_picture(values[3:]).save(folder / f"{stem}_depth.png")
     else:
         np.save(folder / f"{stem}.npy", values)
 
 
-def _picture(values: Values) -> Image.Image:
-    levels = np.moveaxis((values.clip(0, 1) * 255).round().astype(np.uint8), 0, 2)
-    return Image.fromarray(levels[..., 0] if len(values) == 1 else levels)
-
-
 def _with_boxes(values: Values, row: Sample, version: str) -> Image.Image:
-    picture, found = _picture(values[:3]).convert("RGB"), boxes_in(row[version])
+    picture, found = as_picture(values[:3]).convert("RGB"), boxes_in(row[version])
     for boxes, colour in ((boxes_in(row["truth"]), "red"), (found[found.scores > SHOWN_SCORE], "white")):
         for corners in boxes.corners.tolist():
             ImageDraw.Draw(picture).rectangle(corners, outline=colour, width=2)

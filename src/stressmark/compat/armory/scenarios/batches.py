@@ -16,7 +16,7 @@ from stressmark.core.tracks import Footage, Tracks
 from stressmark.data.samples import Samples
 from stressmark.data.selection import Selection
 from stressmark.evaluations.replaying import as_batch, as_dict, channels_last
-from stressmark.training.batches import Labelled
+from stressmark.training.batches import Labelled, joined
 from stressmark.training.detectors import Annotated
 
 Batch = tuple[Any, Any]
@@ -172,6 +172,4 @@ def as_labelled(batches: Iterable[Batch], like: Selection) -> Labelled:
         levels = ((part := torch.stack(as_samples(x))) * 255).round().clamp(0, 255)
         parts.append(levels.byte() if part.ndim == 4 and torch.equal(levels / 255, part) else part)
         labels.append(as_classes(y))
-    if len({part.dtype for part in parts}) > 1:
-        parts = [part / 255 if part.dtype == torch.uint8 else part for part in parts]
-    return Labelled(torch.cat(parts), torch.from_numpy(np.concatenate(labels)), like.low, like.high)
+    return Labelled(joined(parts), torch.from_numpy(np.concatenate(labels)), like.low, like.high)

@@ -15,9 +15,9 @@ from stressmark.compat.armory.scenarios.reading import Origin, read
 from stressmark.compat.armory.translation import Translation
 from stressmark.core.errors import InputError, describe
 from stressmark.core.references import load_reference
+from stressmark.core.results import note
 from stressmark.data.armory.finding import absence
 from stressmark.data.armory.sets import set_name
-from stressmark.data.source import note
 from stressmark.runner.plan_file import read_document
 from stressmark.runner.validation import dotted, validate
 

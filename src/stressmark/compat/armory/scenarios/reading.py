@@ -12,8 +12,7 @@ from stressmark.compat.armory.config import Config
 from stressmark.compat.armory.flags import Flags
 from stressmark.compat.armory.translation import Translation, translate
 from stressmark.core.references import load_reference
-from stressmark.core.results import Finding
-from stressmark.data.source import warning
+from stressmark.core.results import Finding, warning
 from stressmark.runner.plan import Plan
 from stressmark.runner.validation import Location, dotted, validate
 

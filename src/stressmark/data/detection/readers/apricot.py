@@ -8,10 +8,11 @@ import numpy as np
 
 from stressmark.core.boxes import Annotation
 from stressmark.core.errors import InputError
+from stressmark.core.results import note
 from stressmark.data.detection.coco import CocoFile, ImageId, image_key, read_coco
 from stressmark.data.detection.locating import child, chosen_part, chosen_subsets
 from stressmark.data.detection.readers.coco import coco_source
-from stressmark.data.source import Source, note
+from stressmark.data.source import Source
 from stressmark.data.spec import DataSpec, refuse_labels
 
 PARTS = ("test", "dev")

@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from stressmark.core.boxes import Annotation, Screen
 from stressmark.core.errors import InputError, listed
 from stressmark.core.files import require_file
+from stressmark.core.results import note
 from stressmark.data.array_files import open_npy
 from stressmark.data.detection.coco import read_coco
 from stressmark.data.detection.locating import chosen_subsets
 from stressmark.data.detection.screens import screen_from
 from stressmark.data.images import ImageFiles
-from stressmark.data.source import Inputs, Item, Objects, Source, note
+from stressmark.data.source import Inputs, Item, Objects, Source
 from stressmark.data.spec import DEPTH_MODALITIES, DataSpec, refuse_labels
 from stressmark.data.spelling import Speller
 from stressmark.data.splits import no_split

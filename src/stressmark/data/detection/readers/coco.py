@@ -7,11 +7,12 @@ import numpy as np
 
 from stressmark.core.boxes import Annotation
 from stressmark.core.errors import InputError, listed
+from stressmark.core.results import note
 from stressmark.data.detection.coco import CocoFile, ImageId, read_coco
 from stressmark.data.detection.locating import child, chosen_subsets, files_in, locate_images, split_in, subfolders
 from stressmark.data.images import ImageFiles
 from stressmark.data.readers.audio import holds_audio
-from stressmark.data.source import Objects, Source, note
+from stressmark.data.source import Objects, Source
 from stressmark.data.spec import DataSpec
 from stressmark.data.splits import pick_split
 

@@ -9,11 +9,12 @@ import numpy as np
 from stressmark.core.boxes import Annotation, Boxes, Floats, Screen
 from stressmark.core.errors import InputError
 from stressmark.core.files import require_file
+from stressmark.core.results import note
 from stressmark.data.detection.coco import CocoFile, ImageId, read_coco
 from stressmark.data.detection.locating import child, chosen_part, chosen_subsets, files_in, refuse_box_format
 from stressmark.data.detection.screens import from_top, screen_from
 from stressmark.data.images import ImageFiles
-from stressmark.data.source import Objects, Source, note
+from stressmark.data.source import Objects, Source
 from stressmark.data.spec import DataSpec, refuse_labels
 from stressmark.data.tables import read_table
 

@@ -11,11 +11,12 @@ import numpy as np
 from stressmark.core.boxes import Annotation, Boxes
 from stressmark.core.errors import InputError
 from stressmark.core.files import read_text, require_file
+from stressmark.core.results import note
 from stressmark.data.detection.conventions import check_convention, is_normalized, to_corners
 from stressmark.data.detection.locating import child, files_in, in_one_root, listed_classes, split_folder, subfolders
 from stressmark.data.images import IMAGE_SUFFIXES
 from stressmark.data.names import fold
-from stressmark.data.source import Objects, Source, note
+from stressmark.data.source import Objects, Source
 from stressmark.data.spec import DataSpec
 from stressmark.data.spelling import Speller
 from stressmark.data.splits import ALL_SPLIT_NAMES, pick_split

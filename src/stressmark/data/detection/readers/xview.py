@@ -7,9 +7,10 @@ import numpy as np
 
 from stressmark.core.boxes import Annotation, Boxes
 from stressmark.core.errors import InputError
+from stressmark.core.results import note
 from stressmark.data.detection.conventions import to_corners
 from stressmark.data.detection.locating import child, files_in, refuse_box_format, split_in, subfolders
-from stressmark.data.source import Objects, Source, note
+from stressmark.data.source import Objects, Source
 from stressmark.data.spec import DataSpec, refuse_labels
 from stressmark.data.splits import pick_split
 from stressmark.data.tfrecords import Example, RecordImages, Span, examples

@@ -12,12 +12,13 @@ from stressmark.core.boxes import Annotation, Boxes
 from stressmark.core.errors import InputError, listed
 from stressmark.core.files import read_text
 from stressmark.core.plurals import agreeing, counted
+from stressmark.core.results import note, warning
 from stressmark.data.detection.conventions import check_convention, is_normalized, to_corners
 from stressmark.data.detection.locating import child, files_in, in_one_root, listed_classes, split_folder, subfolders
 from stressmark.data.detection.readers.yolo_config import YoloConfig, config_in, read_config
 from stressmark.data.images import IMAGE_SUFFIXES
 from stressmark.data.reading_errors import naming
-from stressmark.data.source import Objects, Source, note, warning
+from stressmark.data.source import Objects, Source
 from stressmark.data.spec import DataSpec
 from stressmark.data.spelling import Speller
 from stressmark.data.splits import ALL_SPLIT_NAMES, pick_split

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from stressmark.core.plurals import agreeing, counted
-from stressmark.core.results import Finding, Metric
-from stressmark.data.source import note
+from stressmark.core.results import Finding, Metric, note
 from stressmark.evaluations.detecting import about_truth
 from stressmark.evaluations.evasion.arms import Arm
 from stressmark.evaluations.evasion.detection.scenes import Goal

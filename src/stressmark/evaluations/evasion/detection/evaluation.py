@@ -96,7 +96,7 @@ class DetectionEvasion(HandingEvasion):
 
     def _facts(self, arm: Arm, eps: float | None) -> dict[str, Any]:
         goal, names = self.goal, self.context.data.class_names
-        labels = [names.name(label) for label in range(len(names))] if names else None
+        labels = names.first(len(names)) if names else None
         aim: dict[str, Any] = {
             "goal": goal.kind,
             "target": goal.target,

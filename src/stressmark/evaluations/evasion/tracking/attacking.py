@@ -160,7 +160,7 @@ class _Video:
             attempt = Attempt(reels, self.ball, self.work.seed, self.subject.deadline)
             whole = attack.model_copy(update={"steps": getattr(attack, "steps", 1) * len(reels[0].clips)})
             for ascent, _ in PROCEDURES[attack.kind](whole, attempt):
-                self.guided |= bool(ascent.guided[0])
+                self.guided |= bool(ascent.guided[0] and not ascent.spoiled[0])
                 self.passes += int(ascent.backward[0]) * sum(map(len, reels[0].clips)) // len(reels[0].clips)
                 yield attack.kind, ascent.point[0]
 

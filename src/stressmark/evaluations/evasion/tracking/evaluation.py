@@ -28,7 +28,7 @@ from stressmark.evaluations.findings import status_of
 from stressmark.store.tables import as_columns
 from stressmark.tasks.tracking.bytetrack import ByteTrack
 
-VERSION = 5
+VERSION = 6
 ATTACKS = ("auto", "adversarial-texture", "dpatch", "adversarial-patch", "pgd", "bim")
 USUAL_PASSES = 30
 

@@ -5,9 +5,8 @@ from typing import Any
 
 from stressmark.core.intervals import median
 from stressmark.core.plurals import counted
-from stressmark.core.results import Bound, Finding, Level, Metric
+from stressmark.core.results import Bound, Finding, Level, Metric, note, warning
 from stressmark.core.tracks import Tracks
-from stressmark.data.source import note, warning
 from stressmark.evaluations.evasion.detection.doubts import DOUBTFUL_SHARE
 from stressmark.evaluations.findings import about_failures
 from stressmark.store.tables import Columns
@@ -76,7 +75,7 @@ def doubts(samples: Columns, metrics: Mapping[str, Metric]) -> Iterator[Finding]
         )
         yield Finding(level="warning" if noticed.any() else "error", code="patch_unseen", message=message)
     faults = {
-        "zero_gradients": (noticed & ~guided, "the gradient was zero"),
+        "zero_gradients": (noticed & ~guided, "the gradient was zero or not finite"),
         "control_as_good": (noticed & guided & ~ahead, "the attack did no better than a random texture"),
     }
     for code, (marked, fault) in faults.items():

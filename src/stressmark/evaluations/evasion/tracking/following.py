@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 import torch
-from PIL import Image
 from torch import Tensor
 
 from stressmark.attacks.threats.display import Display
@@ -18,6 +17,7 @@ from stressmark.core.memory import raise_if_halving_helps
 from stressmark.core.results import Cost
 from stressmark.core.seeds import seeded_globals
 from stressmark.core.tracks import Footage, Tracks
+from stressmark.data.images import as_picture
 from stressmark.evaluations.blocks import Inputs
 from stressmark.evaluations.clean import Defended
 from stressmark.evaluations.subject import Subject
@@ -128,7 +128,7 @@ def preview_stride(frames: int) -> int:
 
 
 def _preview(frame: Tensor) -> bytes:
-    picture, file = Image.fromarray((frame * 255).round().byte().permute(1, 2, 0).cpu().numpy()), io.BytesIO()
+    picture, file = as_picture(frame.cpu().numpy()), io.BytesIO()
     picture.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
     picture.save(file, "jpeg", quality=85)
     return file.getvalue()
