@@ -8,6 +8,8 @@ from torch import nn
 import stressmark
 from stressmark import InputError
 from stressmark.models.foreign import onnx_conversion
+from stressmark.models.spec import ModelSpec
+from stressmark.training.untrained import trainable
 from tests.exact import Wrapped, findings, value
 from tests.models.trained import bright_and_dark, trained_in
 
@@ -64,6 +66,12 @@ def test_a_resumed_training_of_a_fixed_batch_ends_with_the_same_weights(export, 
     runs = [trained_in(tmp_path / name, file, epochs=epochs) for name, epochs in (("a", 1), ("a", 2), ("b", 2))]
     assert runs[1].results.training.cost.backward == 96
     assert (tmp_path / "a" / "trained.onnx").read_bytes() == (tmp_path / "b" / "trained.onnx").read_bytes()
+
+
+def test_the_state_follows_a_move_that_replaces_buffers(export, seeded):
+    module = trainable(ModelSpec(source=export(convolutional(), X)), 0, False).classifier.module.double().train()
+    module.conversion(X.double())
+    assert module.state_dict()["3.running_mean"].abs().min() > 0
 
 
 def test_weights_replace_the_graphs_own_and_count_in_the_hash(export, load, scores, seeded, tmp_path):

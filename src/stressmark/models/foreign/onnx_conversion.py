@@ -47,11 +47,11 @@ class Converted(nn.Module):
         layer: nn.Module = getattr(self.network, self.network.mapping[output])
         return layer
 
-    def as_parameter(self, name: str) -> nn.Parameter:
-        """Make a weight of a tensor that the library hands to its node as a constant."""
+    def as_parameter(self, name: str) -> str:
+        """Make a weight of a tensor that the library hands to its node as a constant, and return its path."""
         attribute = import_onnx("onnx2pytorch.convert.operations").get_buffer_name(name)
-        setattr(self.network, attribute, weight := nn.Parameter(getattr(self.network, attribute)))
-        return weight
+        setattr(self.network, attribute, nn.Parameter(getattr(self.network, attribute)))
+        return f"network.{attribute}"
 
 
 def convert(graph: Graph, reference: Outputs, batch: Tensor) -> nn.Module | str:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from operator import attrgetter
 from typing import Any, Self
 
 import torch
@@ -37,7 +38,9 @@ class TrainableOnnx(GraphAdapter):
 
     def tensors(self) -> dict[str, Tensor]:
         """Return views of the layers' tensors, named and laid out as in the graph."""
-        return {name: (one.T if is_turned else one).detach() for name, (one, is_turned) in self._slots.items()}
+        # Looked up each time, since a move to another device replaces a module's buffers.
+        held = {name: (attrgetter(path)(owner), is_turned) for name, (owner, path, is_turned) in self._slots.items()}
+        return {name: (one.T if is_turned else one).detach() for name, (one, is_turned) in held.items()}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *_: Any, **__: Any) -> Any:
         for name, view in self.tensors().items():
@@ -60,21 +63,24 @@ class TrainableOnnx(GraphAdapter):
         self.settled.squashed = self._is_squashed(truth.reference(x))
         return self.layout.findings(batch)
 
-    def _opened(self, proto: Any) -> Iterator[tuple[str, tuple[Tensor, bool]]]:
-        """Make each layer's tensors trainable, and yield them by name, with whether torch holds them transposed."""
+    def _opened(self, proto: Any) -> Iterator[tuple[str, tuple[nn.Module, str, bool]]]:
+        """Make each layer's tensor trainable, and yield by name where it is, and whether it is transposed there."""
         to_array, held = import_onnx("onnx").numpy_helper.to_array, constants(proto.graph)
         layers = defaultdict[nn.Module, list[tuple[Any, int]]](list)
         for node, place in layer_tensors(proto):
             layers[self.conversion.layer_of(node, proto)].append((node, place))
         for layer, reads in layers.items():
-            own = [one for one in layer.state_dict(keep_vars=True).values() if one.is_floating_point()]
-            own = own or [self.conversion.as_parameter(node.input[place]) for node, place in reads]
-            for (node, place), one in zip(reads, own, strict=False):
+            paths = [path for path, one in layer.state_dict().items() if one.is_floating_point()]
+            owner = layer if paths else self.conversion
+            paths = paths or [self.conversion.as_parameter(node.input[place]) for node, place in reads]
+            for (node, place), path in zip(reads, paths, strict=False):
                 name, is_turned = node.input[place], place == 1 and _multiplies_from_right(node)
+                one = attrgetter(path)(owner)
                 if not torch.equal(one.T if is_turned else one, torch.tensor(to_array(held[name]))):
                     raise self._refusal(f"its conversion to torch does not keep the {node.op_type} layer's {name}")
                 one.data = one.data.contiguous()
-                yield name, (one.requires_grad_(isinstance(one, nn.Parameter)), is_turned)
+                one.requires_grad_(isinstance(one, nn.Parameter))
+                yield name, (owner, path, is_turned)
             if node.op_type == "BatchNormalization":
                 norm: Any = layer.bnu
                 norm.momentum = 1 - next((one.f for one in node.attribute if one.name == "momentum"), MOMENTUM)
