@@ -5,6 +5,8 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+from stressmark.models.cudnn import exact_cudnn
+
 
 class Restless(nn.Module):
     """Writes to all that it has."""
@@ -148,3 +150,18 @@ def test_what_a_users_hook_records_is_kept(load, scores):
     net.register_forward_hook(lambda module, inputs, output: sizes.append(len(output)))
     scores(load(net), torch.rand(9, 3))
     assert sizes[-1] == 9
+
+
+@pytest.mark.parametrize(("layer", "uses_cudnn"), [(nn.Conv1d(2, 2, 1), True), (nn.GRU(2, 2), False)])
+def test_a_gpu_gets_no_tf32_and_a_recurrent_model_no_cudnn(layer, uses_cudnn):
+    cudnn = torch.backends.cudnn
+    with exact_cudnn(nn.Sequential(layer), torch.device("cuda")):
+        assert (cudnn.enabled, cudnn.allow_tf32) == (uses_cudnn, False)
+    assert (cudnn.enabled, cudnn.allow_tf32) == (True, True)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_recurrent_classifier_has_gradients_on_a_gpu(load):
+    model, x = load(nn.GRU(4, 2, batch_first=True).eval()), torch.rand(3, 5, 4, device="cuda", requires_grad=True)
+    with model.in_use(x.device):
+        assert torch.autograd.grad(model.classifier.module(x)[0].sum(), x)[0].any()

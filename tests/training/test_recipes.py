@@ -7,6 +7,7 @@ from torch.optim import lr_scheduler
 
 from stressmark.core.registry import MODELS
 from stressmark.core.seeds import seeded_globals
+from stressmark.training import trainer
 from stressmark.training.batches import augmented
 from stressmark.training.recipe import Recipe
 from stressmark.training.trainer import train
@@ -113,6 +114,15 @@ def test_the_zoo_has_the_known_numbers_of_weights(name, classes, shape, count):
         network = MODELS.get(name)(classes)
         assert network(torch.zeros(2, *shape)).shape == (2, classes)
     assert sum(weight.numel() for weight in network.parameters()) == count
+
+
+def test_mixed_precision_learns_alike_inside_an_evaluations_autocast_block(monkeypatch):
+    monkeypatch.setattr(trainer, "_precision", lambda *_: torch.bfloat16)
+    inputs = torch.rand(32, 4, generator=torch.Generator().manual_seed(0))
+    given = lambda: nn.Linear(4, 2), inputs, (inputs[:, 0] > 0.5).long(), Recipe(epochs=5, learning_rate=0.1)
+    alone = train(*given)
+    with torch.autocast("cpu", enabled=False):
+        assert torch.equal(train(*given).weight, alone.weight)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -122,7 +122,8 @@ def _direction(search: Search, model: Engine, samples: Tensor) -> Tensor:
     threat, objective = search.threat.take(samples), Objective(search.goal.take(samples), cross_entropy)
     search.ledger.share_passes(samples, len(samples), len(samples))
     try:
-        with torch.random.fork_rng(devices=[]):  # Each model then meets the same noise.
+        # Each model then meets the same noise.
+        with torch.random.fork_rng(devices=[threat.clean.device] if threat.clean.is_cuda else []):
             _, gradient = model.gradients(threat.clean, threat.packing, lambda s, at: objective.take(at).value(s))
     except Exception as error:  # It is a trial, on a model that is known to be odd.
         raise_if_halving_helps(error)

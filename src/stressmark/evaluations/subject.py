@@ -125,6 +125,8 @@ class Subject:
                 using_threads(self.setup.hardware.threads),
                 torch.inference_mode(False),
                 torch.autocast(self.device.type, enabled=False),
+                # Other libraries, such as ART, put their tensors on the current GPU.
+                torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext(),
                 self.model.in_use(self.device),
                 seeded_globals(0, "subject"),
                 keeping_freed_memory(),

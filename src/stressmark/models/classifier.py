@@ -35,9 +35,11 @@ def on_trial(batch: Tensor) -> Iterator[None]:
                 f"Memory ran out as the model was tried on {len(batch)} {samples}. Free some, or give a smaller "
                 "--size or another --device."
             ) from error
+        # An exported graph, or a function of NumPy arrays, may be bound to the CPU.
+        on_gpu = " If it runs only on a CPU, give --device cpu." if batch.is_cuda else ""
         raise InputError(
             f"The model failed on {samples} with {describe(error)}. Check that the data has the channels and size "
-            "that the model was built for, and that the model takes one tensor with any number of samples."
+            f"that the model was built for, and that the model takes one tensor with any number of samples.{on_gpu}"
         ) from error
 
 

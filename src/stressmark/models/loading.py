@@ -19,6 +19,7 @@ from stressmark.core.seeds import seeded_globals
 from stressmark.data.audio import Hearing
 from stressmark.data.class_files import read_class_names
 from stressmark.models.classifier import Classifier
+from stressmark.models.cudnn import exact_cudnn
 from stressmark.models.detection.detecting import detector_of
 from stressmark.models.detection.detector import Detector
 from stressmark.models.fingerprint import fingerprint
@@ -103,6 +104,7 @@ class Model:
             self.importable(),
             lend(self.classifier.module, device),
             lend(self.classifier.preprocessing, device),
+            exact_cudnn(self.classifier.module, device),
         ):
             yield
 

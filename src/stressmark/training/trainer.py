@@ -24,6 +24,7 @@ from stressmark.core.results import Cost, Epoch
 from stressmark.core.seeds import seeded_globals, stream
 from stressmark.models.calibration import Reading
 from stressmark.models.classifier import Classifier
+from stressmark.models.cudnn import exact_cudnn
 from stressmark.models.prepared.engine import Engine
 from stressmark.tasks.classification.goal import Goal
 from stressmark.tasks.classification.objectives import Objective, cross_entropy
@@ -177,7 +178,8 @@ class Trainer:
             start = threat.random([stream(self.seed, "adversary", *draw)] * len(inputs))
             rule, goal = FixedSteps(adversary.steps, eps * min(1.25, 2.5 / adversary.steps)), Goal(labels)
             self.network.eval()
-            with self._autocast(), self.private.paused() if self.private else nullcontext():
+            paused = self.private.paused() if self.private else nullcontext()
+            with self._autocast(), exact_cudnn(self.network, self.device), paused:
                 ascent = ascend(
                     Engine(self.classifier, len(inputs)), Objective(goal, cross_entropy), threat, start, rule
                 )
@@ -235,7 +237,9 @@ class Trainer:
 
     def _autocast(self) -> torch.autocast:
         is_mixed = self.precision != torch.float32
-        return torch.autocast(self.device.type, self.precision if is_mixed else None, enabled=is_mixed)
+        # Inside another autocast block, even one that is off, the cache would keep the first step's weights for good.
+        precision = self.precision if is_mixed else None
+        return torch.autocast(self.device.type, precision, enabled=is_mixed, cache_enabled=False)
 
     @contextmanager
     def _working(self, *purpose: str | int) -> Iterator[None]:

@@ -96,7 +96,7 @@ class Sift:
             if {"model", "inputs"} <= inspect.signature(function).parameters.keys():
                 learner = stack.enter_context(self.victim.loaded(subject, weights_in(needed[1])))
                 poisoned = torch.cat([*batches(self.planting(needed[0], inputs), torch.device("cpu"))])
-                given |= {"model": learner.model.classifier, "inputs": poisoned}
+                given |= {"model": learner.model.classifier.cpu(), "inputs": poisoned}
             removed = np.asarray(function(records.features.copy(), records.labels.copy(), **given))
         if removed.dtype != bool or removed.shape != records.labels.shape:
             raise StressmarkError(f"must return {len(records.labels):,} booleans, true for each record to remove")

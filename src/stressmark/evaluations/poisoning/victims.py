@@ -15,6 +15,7 @@ from stressmark.evaluations.poisoning.overlay import Planting
 from stressmark.evaluations.poisoning.settings import Defense
 from stressmark.evaluations.subject import Subject
 from stressmark.evaluations.weights import weights_in, weights_output
+from stressmark.models.cudnn import exact_cudnn
 from stressmark.models.spec import ModelSpec
 from stressmark.store.units import UnitOutput
 from stressmark.training.batches import Labelled
@@ -44,7 +45,7 @@ class Victim:
     def loaded(self, subject: Subject, weights: bytes) -> Iterator[Learner]:
         """Yield a copy of our own, in eval mode, whose weights still take gradients."""
         learner = self._built(subject, weights)
-        with learner.model.importable():
+        with learner.model.importable(), exact_cudnn(learner.model.classifier, subject.device):
             learner.model.classifier.to(subject.device).eval()
             if not learner.model.detector:
                 learner.model.classifier.calibrate(subject.some_samples())

@@ -1,6 +1,7 @@
 """Training a Keras model with the optimiser and the loss that it was compiled with."""
 
 import warnings
+from functools import partial
 from typing import Any
 
 import torch
@@ -26,14 +27,17 @@ def fit_keras(classifier: Classifier, inputs: Tensor, targets: Tensor, epochs: i
     with torch.no_grad():
         arranged = adapter.layout.arrange(classifier.preprocessing(inputs))
         is_binary = adapter(classifier.preprocessing(inputs[:1])).numel() == 1
+    # Keras would put the optimiser's state on a GPU, if there is one, wherever the weights are.
+    beside_weights = partial(adapter.keras.device, str(model.weights[0].value.device))
     if not model.compiled:
         loss = losses.BinaryCrossentropy if is_binary else losses.CategoricalCrossentropy
-        model.compile(optimizer="adam", loss=loss(from_logits=classifier.reading.scale == "logits"))
+        with beside_weights():
+            model.compile(optimizer="adam", loss=loss(from_logits=classifier.reading.scale == "logits"))
     shares = targets if targets.ndim == 2 else functional.one_hot(targets, classifier.classes).float()
     is_sparse = "sparse" in str(getattr(model.loss, "name", getattr(model.loss, "__name__", model.loss))).lower()
     wanted = shares.argmax(1) if is_sparse else shares[:, 1] if is_binary else shares
     # Keras's own calls of NumPy warn of deprecations that a user can do nothing about.
-    with torch.enable_grad(), warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    with beside_weights(), torch.enable_grad(), warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         model.fit(arranged.cpu().numpy(), wanted.cpu().numpy(), epochs=epochs, batch_size=batch_size, verbose=0)
     if any(weight.value.isnan().any() for weight in model.weights):
         raise StressmarkError("Training a Keras model made its weights NaN. Lower the learning rate.")

@@ -95,10 +95,7 @@ class Ctc(Recogniser):
         found: dict[int, Tensor] = {}
         for length in {len(clip) for clip in clips}:
             places = [at for at, clip in enumerate(clips) if len(clip) == length]
-            # cuDNN has no backward pass for a recurrent layer in eval mode.
-            is_recurrent = any(isinstance(part, nn.RNNBase) for part in self.module.modules())
-            with torch.backends.cudnn.flags(enabled=torch.backends.cudnn.enabled and not is_recurrent):
-                outputs = self._run(torch.stack([clips[at] for at in places]))
+            outputs = self._run(torch.stack([clips[at] for at in places]))
             found |= dict(zip(places, outputs if len(outputs) == len(places) else outputs.transpose(0, 1), strict=True))
         return [found[at].float() for at in range(len(clips))]
 
