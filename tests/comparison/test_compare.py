@@ -135,3 +135,10 @@ def test_words_that_are_made_up_in_silence_are_errors(tmp_path):
     pytest.importorskip("rapidfuzz")
     (change,) = stressmark.compare(scored(""), scored("thanks for watching")).pairs[0].changes
     assert (change.a, change.b, change.verdict) == (0, 30 / 20, "worse")
+
+
+def test_fewer_draws_of_a_random_model_are_another_test():
+    many, few = (attack(defense="noise:0.05", draws=draws) for draws in (8, 2))
+    with pytest.raises(stressmark.InputError, match="draws is 8 in A and 2 in B"):
+        stressmark.compare(many, few)
+    assert stressmark.compare(attack(draws=8), attack(draws=2)).is_complete

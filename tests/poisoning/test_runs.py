@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 from sklearn.datasets import load_digits
 from torch import nn
 
@@ -251,3 +252,13 @@ def test_a_comparison_holds_each_image_to_its_own_target(digits, monkeypatch):
     run = poison(digits, attack="witches-brew", aims=aims, steps=1, epochs=1, source=None, target=None, trigger=None)
     success = stressmark.compare(run, run).pairs[0].changes[0]
     assert success.a == pytest.approx(2 / 3) == run.metrics["attack_success_rate"].value
+
+
+def test_a_trigger_with_other_pixels_is_another_test(digits, tmp_path):
+    runs = []
+    for name, opacity in (("a", 255), ("same", 255), ("faint", 3)):
+        Image.new("RGBA", (4, 4), (255, 255, 255, opacity)).save(file := tmp_path / f"{name}.png")
+        runs.append(poison(digits, trigger={"kind": "picture", "file": file, "size": 4}, epochs=1))
+    assert stressmark.compare(*runs[:2]).pairs
+    with pytest.raises(InputError, match="the trigger's file is"):
+        stressmark.compare(runs[0], runs[2])

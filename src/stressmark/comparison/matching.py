@@ -17,6 +17,8 @@ NOT_OF_THREAT = {
     "privacy": ("attack", "scores", "predictions", "recipe", "reference_model", "delta", "claimed_epsilon"),
     "score": ("predictions", "truth", "predicted_box_format", "predicted_classes", "class_offset"),
 }
+# These count only where both runs have them: draws of a random model, and a hash that older runs did not record.
+WHERE_BOTH = ("draws", "the trigger's file")
 OF_MODEL = ("random", "target_name", "surrogate")
 
 
@@ -52,7 +54,7 @@ def pair_up(first: Sequence[Entry], second: Sequence[Entry]) -> list[Pair]:
 def differences(a: Entry, b: Entry) -> Iterator[str]:
     first, second = _threat(a), _threat(b)
     for key in dict.fromkeys((*first, *second)):
-        if first.get(key) != second.get(key):
+        if first.get(key) != second.get(key) and (key not in WHERE_BOTH or (first.get(key) and second.get(key))):
             yield f"{key} is {_written(first.get(key))} in A and {_written(second.get(key))} in B"
 
 
@@ -76,6 +78,7 @@ def _threat(entry: Entry) -> dict[str, Any]:
         surrogate = details["threat"].get("surrogate")
         facts |= {"surrogate": surrogate and (surrogate.get("hash") or surrogate["source"])}
         facts["transferred"] = entry.variant.get("attack") == "transferred" or None
+        facts["draws"] = details["threat"].get("random") and entry.settings.get("draws")
         facts.pop("patch", None)
     elif entry.kind == "corruption":
         facts |= {key: value for key, value in details["images"].items() if key not in ("folder", "seed")}
@@ -83,6 +86,7 @@ def _threat(entry: Entry) -> dict[str, Any]:
         trigger = details["trigger"] and {key: value for key, value in details["trigger"].items() if key != "file"}
         facts |= {"fraction": entry.variant["fraction"], "trigger": trigger}
         facts |= {key: details[key] for key in ("source", "target")}
+        facts["the trigger's file"] = (details.get("trigger_file") or "")[:12]
     elif entry.kind == "privacy":
         facts |= {"attack": entry.variant["attack"], **_of_audit(entry)}
         facts["reference models"] = (details.get("references") or {}).get("count")

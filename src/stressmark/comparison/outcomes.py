@@ -20,10 +20,16 @@ from stressmark.store.boxes import boxes_in
 from stressmark.store.tables import Columns
 from stressmark.store.tracks import tracks_in
 from stressmark.tasks.detection import figures as detection
+from stressmark.tasks.detection.goal import Aim
 from stressmark.tasks.tracking.figures import by_video
 
 # The false-positive rate at which a member counts as exposed.
 EXPOSED_AT = 0.01
+OF_GOAL = {
+    "vanish": ("disappearance_rate", "disappeared"),
+    "mislabel": ("misclassification_rate", "misclassified"),
+    "fabricate": ("hallucinations_per_image", "hallucinations"),
+}
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,11 @@ def _both(a: Side, b: Side, read: Callable[[Side], Any]) -> tuple[Any, Any]:
     return read(a), read(b)
 
 
+def _harder_to_break(first: NDArray[Any], second: NDArray[Any]) -> Change:
+    """Compare the shares of samples on which each model takes less harm than the other."""
+    return paired.of_shares("harder_to_break_rate", "higher", first < second, second < first)
+
+
 def _evasion(a: Side, b: Side) -> Outcome:
     def has(name: str) -> bool:
         return all(name in side.entry.metrics and side.entry.metrics[name].value is not None for side in (a, b))
@@ -63,7 +74,7 @@ def _evasion(a: Side, b: Side) -> Outcome:
     else:
         # With no budget, each sample's figure is how far it is from breaking.
         harm = _both(a, b, lambda side: -np.where(side.samples["correct"], side.samples["smallest"], 0))
-        changes.append(paired.of_shares("harder_to_break_rate", "higher", harm[0] < harm[1], harm[1] < harm[0]))
+        changes.append(_harder_to_break(*harm))
     changes += [paired.of_shares("clean_accuracy", "higher", *clean)] if has("clean_accuracy") else []
     return Outcome(
         changes,
@@ -125,9 +136,19 @@ def _word_errors(a: Side, b: Side, name: str, edits: str, words: str) -> Change:
     return paired.of_ratios(name, "lower", first, second, counts)
 
 
+def _quietness(side: Side) -> NDArray[Any]:
+    """A clip that stood has no example at any loudness, and one that failed or needed no change has the quietest."""
+    samples = side.samples
+    broken = np.where(samples["success"], np.nan_to_num(-samples["peak_db"].astype(float), nan=np.inf), -np.inf)
+    return np.where(samples["evaluated"], broken, np.inf)
+
+
 def _speech(a: Side, b: Side) -> Outcome:
     changes, has_references = [], all(side.entry.metrics["clean_wer"].value is not None for side in (a, b))
-    if a.entry.details["threat"]["goal"] not in ("clean", "reference"):
+    if a.entry.variant["eps"] is None:
+        harm, harmed = _both(a, b, _quietness), "break under a quieter change"
+        changes.append(_harder_to_break(*harm))
+    elif a.entry.details["threat"]["goal"] not in ("clean", "reference"):
         harm = _both(a, b, lambda side: np.where(side.samples["evaluated"], side.samples["goal_share"], 1))
         changes.append(paired.of_shares("attack_success_rate", "lower", *harm))
         harmed = "newly read as the target"
@@ -167,8 +188,34 @@ def _detection(a: Side, b: Side, figures: dict[str, list[str]]) -> Outcome:
     return Outcome(changes, _both(a, b, mistakes), "have more objects missed or made up")
 
 
+def _goal_counts(side: Side) -> tuple[str, NDArray[Any], NDArray[Any]]:
+    """Return the figure that a goal other than degrade presses on, and each image's hits and chances."""
+    threat, truth, found = side.entry.details["threat"], _boxes(side, "truth"), _boxes(side, "adversarial")
+    if any(wanted := _boxes(side, "wanted")) or threat["target"] is not None:
+        pairs = zip(truth, wanted, strict=True)
+        aims = [Aim(threat["goal"], one, threat["target"], box or None, threat["threshold"]) for one, box in pairs]
+        chances = np.array([len(aim.victims) if aim.kind == "mislabel" else 1 for aim in aims])
+        hits = np.where(side.samples["evaluated"], np.minimum([*map(Aim.hits, aims, found)], chances), chances)
+        return "target_success" if any(wanted) else "target_hit_rate", hits, chances
+    counts, (name, column) = detection.image_counts(truth, found, threat["threshold"]), OF_GOAL[threat["goal"]]
+    is_count = threat["goal"] == "fabricate"
+    worst = max(counts[column].max(), 1) if is_count else counts["objects"]
+    hits = np.where(side.samples["evaluated"], counts[column], worst)
+    return name, hits, np.ones(len(truth)) if is_count else counts["objects"]
+
+
 def _detector(a: Side, b: Side) -> Outcome:
-    return _detection(a, b, {f"{version}_map_50": [version] for version in ("adversarial", "clean")})
+    outcome = _detection(a, b, {f"{version}_map_50": [version] for version in ("adversarial", "clean")})
+    if any(side.entry.details["threat"]["goal"] == "degrade" for side in (a, b)):
+        return outcome
+    (name, first, chances), (other, second, _) = _both(a, b, _goal_counts)
+    if name != other or not chances.any():
+        return outcome
+    # The views of one scene share their patch, so they are one sample of the test.
+    scenes = np.unique(scenes_in(a.samples) or range(len(chances)), return_inverse=True)[1]
+    sums = (np.bincount(scenes, one).astype(np.float64) for one in (first, second, chances))
+    change = paired.of_ratios(f"adversarial_{name}", "lower", *sums)
+    return Outcome([change, *outcome.changes], (first, second), "meet the attacker's goal more often")
 
 
 def _detector_corruption(a: Side, b: Side) -> Outcome:
@@ -179,7 +226,10 @@ def _detector_corruption(a: Side, b: Side) -> Outcome:
 
 def _of_videos(side: Side, column: str, name: str) -> list[float | None]:
     truth, found = ([*map(tracks_in, side.samples[one])] for one in ("truth", column))
-    return [video[name] for video in by_video(truth, found, side.entry.details["single"])]
+    figures = [video[name] for video in by_video(truth, found, side.entry.details["single"])]
+    # A video that failed may have no truth to miss, since the clean tracks were to stand in.
+    failed = ~side.samples["evaluated"] if column == "adversarial" else np.zeros(len(figures), bool)
+    return [figure or 0.0 if fault else figure for figure, fault in zip(figures, failed, strict=True)]
 
 
 def _tracks(a: Side, b: Side, versions: dict[str, str]) -> Outcome:

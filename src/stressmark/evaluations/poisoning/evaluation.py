@@ -16,7 +16,6 @@ from stressmark.core.hashing import digest
 from stressmark.core.registry import EVALUATIONS
 from stressmark.core.results import Finding, Metric
 from stressmark.evaluations.base import Context, Evaluation, Figures, Unit, Work
-from stressmark.evaluations.findings import about_batches
 from stressmark.evaluations.poisoning.asking import Ask, Tested
 from stressmark.evaluations.poisoning.bias import FindMajorities, Flags, parities, perplexity, read_masks
 from stressmark.evaluations.poisoning.detection.evaluation import DetectorPoisoning
@@ -84,7 +83,6 @@ class Poisoning(Grid):
             raise InputError(f"{settings.attack} is for detectors, and this is a classifier. Use dlbd.")
         scenario, file = scenario_of(settings, context), settings.majority_masks
         super().__init__(settings, context, graph := ClassifierGraph(settings, scenario, context, scenario.plot))
-        self.findings += about_batches(context.subject.behaviour)
         self.masks = read_masks(file, scenario.train, context.data) if file else None
         if settings.explanatory_model == "control":
             self.first_units = graph.explaining()

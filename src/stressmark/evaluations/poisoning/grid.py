@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from stressmark.core.hashing import digest_file
 from stressmark.core.results import Cost, Finding, Metric, Status
 from stressmark.data.opening import describe_source
 from stressmark.evaluations.base import Context, Evaluation, Figures, Unit
-from stressmark.evaluations.findings import status_of
+from stressmark.evaluations.findings import about_batches, status_of
 from stressmark.evaluations.poisoning.bias import Flags
 from stressmark.evaluations.poisoning.doubts import about_the_share, doubts
 from stressmark.evaluations.poisoning.figures import no_metrics
@@ -47,6 +48,7 @@ class Grid(Evaluation):
         variants: list[Variant] = [*asked, *((fraction, None) for fraction in settings.fraction)]
         self.trials = {one: [graph.trial(*one, number) for number in range(settings.seeds)] for one in variants}
         self.first_units, self.findings = list[Unit](), list(self.scenario.findings)
+        self.findings += about_batches(context.subject.behaviour)
 
     def units(self) -> list[Unit]:
         """Seed after seed, so that a time budget leaves whole ones. The first is always finished."""
@@ -149,6 +151,7 @@ class Grid(Evaluation):
             "target": plot.target,
             "names": {"source": named(plot.source), "target": named(plot.target)},
             "trigger": plot.trigger and plot.trigger.model_dump(mode="json", exclude_none=True),
+            "trigger_file": plot.trigger and plot.trigger.file and digest_file(plot.trigger.file),
             "range": [plot.domain.low, plot.domain.high],
             "seeds": self.settings.seeds,
             "planted": {"count": count, "pool": own.pop("pool"), "records": records, "share_of_set": count / records},
