@@ -282,3 +282,45 @@ def test_corruptions_give_a_map_for_each_and_their_mean():
         run.metrics[name].value for name in ("clean_map", "corruption_map", "dimmed_map", "relative_map")
     ] == pytest.approx([1, *[np.mean(expected)] * 3])
     assert stressmark.verify(run).altered == []
+
+
+class Shifted(OpenCells):
+    def __init__(self, change):
+        super().__init__()
+        self.change = change
+
+    def weighed(self, batch):
+        return super().weighed(self.change(batch))
+
+    candidates = weighed
+
+
+def test_a_surrogate_that_does_no_better_than_chance_is_warned_of():
+    surrogates = OpenCells().eval(), Shifted(lambda batch: 0.6 - 0.1 * batch.flip(2)).eval()
+    entries = [attack(surrogate=one, goal="vanish", eps=0.1).evaluation() for one in surrogates]
+    assert [("weak_surrogate" in codes(one), "transfer" in codes(one)) for one in entries] == [
+        (False, True),
+        (True, True),
+    ]
+
+
+def test_a_detector_whose_answers_depend_on_the_batch_is_inconclusive():
+    model, data = Shifted(lambda batch: batch - batch.mean() + 0.2).eval(), [scene([0.6])] * 4
+    for run in (attack(model, data, eps=0.02), stressmark.corrupt(model, data, corruptions="brightness", quiet=True)):
+        assert (run.evaluation().status, "batch_dependent" in codes(run.evaluation())) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(
+    ("settings", "level", "lift", "name"),
+    [
+        ({"goal": "fabricate", "eps": 0.29}, 0.9, 0.03, "hallucinations_per_image"),
+        ({"goal": "fabricate", "eps": 0.29, "target": 1}, 0.9, 0.03, "target_hit_rate"),
+        ({"goal": "vanish", "eps": 0.08}, 0.6, -0.05, "disappearance_rate"),
+    ],
+)
+def test_runs_are_compared_by_the_figure_that_the_goal_presses_on(settings, level, lift, name):
+    data = [scene([level + at / 10000]) for at in range(12)]
+    runs = [attack(one.eval(), data, **settings) for one in (OpenCells(), Shifted(lambda batch: batch + lift))]
+    change = stressmark.compare(*runs).pairs[0].changes[0]
+    assert (change.metric, change.verdict) == (f"adversarial_{name}", "worse")
+    assert [change.a, change.b] == [run.metrics[change.metric].value for run in runs]

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +10,8 @@ from stressmark.attacks.poisons.baddet import BadDet
 from stressmark.attacks.poisons.triggers import Trigger
 from stressmark.attacks.threats.domain import Domain
 from stressmark.core.boxes import Boxes
-from stressmark.evaluations.poisoning.detection.figures import _success
+from stressmark.evaluations.poisoning.detection.evaluation import DetectorPoisoning
+from stressmark.evaluations.poisoning.detection.figures import _success, figures_of
 from stressmark.models.zoo.yolo import Yolo
 from tests.detection.cells import squares
 from tests.outputs import assert_every_output_works
@@ -117,3 +120,18 @@ def test_a_detector_is_trained_with_mirrored_boxes_and_then_corrupted(tmp_path):
     assert (training.measure, training.epochs[-1].accuracy) == ("map_50", None)
     assert min(training.epochs[-1].validation_accuracy, run.metrics["clean_map_50"].value) > 0.8
     assert np.isfinite(run.metrics["corruption_map"].value)
+
+
+def test_a_target_class_that_is_lost_at_only_some_seeds_voids_the_figure():
+    corners = [[0, 0, 20, 20], [30, 30, 50, 50]]
+    right, obeying = (Boxes.of(corners, labels, [0.9, 0.9]).listed() for labels in ([0, 1], [1, 1]))
+    lost = Boxes.of(corners[:1], [0], [0.9]).listed()
+    cells = {"truth": right, "poisoned_truth": obeying, "victims": Boxes.of(corners[:1], [1]).listed()}
+    cells |= {"prediction": [right, lost, lost], "triggered_prediction": [obeying, lost, lost]}
+    cells |= dict.fromkeys(("control_prediction", "control_triggered_prediction"), [right] * 3)
+    samples = {name: [cell] * 8 for name, cell in cells.items()} | dict.fromkeys(
+        ("aimed", "evaluated"), np.ones(8, bool)
+    )
+    facts = {"seeds": 3, "threshold": 0.05, "target": 1, "attack": "baddet-rma", "filter": None}
+    found = DetectorPoisoning._about_learning(None, SimpleNamespace(details=figures_of(samples, facts)[1]))
+    assert ("error", "target_lost") in [(one.level, one.code) for one in found]

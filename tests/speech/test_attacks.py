@@ -357,3 +357,28 @@ def test_the_weight_reaches_the_stage_that_hides_a_robust_example(recogniser, cl
 def test_a_setting_that_would_do_nothing_is_refused(recogniser, clips, given, fault):
     with pytest.raises(InputError, match=fault):
         attack(recogniser, clips, eps=0.01, attack=given)
+
+
+@pytest.mark.parametrize("settings", [{}, {"attack": "pgd"}, {"target": "C A"}], ids=["auto", "pgd", "targeted"])
+def test_a_gradient_that_leads_the_wrong_way_is_inconclusive(recogniser, clips, settings):
+    given = {"eps": 0.0002, "steps": 10, "limit": 4} | settings
+    sound = attack(recogniser, clips, **given).evaluation()
+    assert (sound.status, sound.metrics["attack_success_rate"].value < 0.5) == ("done", True)
+    assert "control_as_good" not in codes(sound)
+    misled = attack(Altered(recogniser, lambda x: 2 * x.detach() - x), clips, **given).evaluation()
+    assert (misled.status, "control_as_good" in codes(misled)) == ("inconclusive", True)
+
+
+def test_without_a_budget_runs_are_compared_by_how_quietly_they_break(recogniser):
+    known = torch.stack([torch.from_numpy(spoken("AB C", 100 + at)) for at in range(8)])
+
+    def five_times_as_touchy(audio):
+        if audio.shape[1] != known.shape[1]:
+            return audio
+        near = known[torch.cdist(audio.detach(), known).argmin(1)]
+        return near + 5 * (audio - near)
+
+    data, models = [(one.numpy(), "AB C") for one in known], (recogniser, Altered(recogniser, five_times_as_touchy))
+    runs = [attack(one, data, target="C A", steps=200) for one in models]
+    assert [run.metrics["attack_success_rate"].value for run in runs] == [1, 1]
+    assert (stressmark.compare(*runs).is_worse, stressmark.compare(*runs[::-1]).is_worse) == (True, False)

@@ -226,3 +226,26 @@ def test_a_surrogate_with_its_classes_in_another_order_is_refused(tmp_path):
     evaluation = {"kind": "evasion", "patch": 16, "steps": 1, "surrogate": surrogate}
     with pytest.raises(InputError, match="The surrogate has other classes"):
         stressmark.run({"model": model, "data": {"source": tmp_path}, "evaluations": [evaluation]}, quiet=True)
+
+
+@pytest.mark.parametrize(("step_size", "short"), [(0.1, True), (0.4, False)])
+def test_steps_on_all_clips_that_cannot_cross_the_range_are_warned_of(step_size, short, tmp_path):
+    layouts.write_otb(tmp_path, *walk(14))
+    run = attack(Centroid(), tmp_path, patch="screen", corners=BESIDE, attack="bim", steps=1, step_size=step_size)
+    assert ("budget_out_of_reach" in {one.code for one in run.evaluation().findings}) == short
+
+
+def test_a_video_that_fails_and_has_no_truth_counts_in_a_comparison(tmp_path):
+    class Crashing(Centroid):
+        def forward(self, previous, current, boxes):
+            if ((255 * current[:, :, -1, -1] - 100).abs() < 0.01).all():
+                raise RuntimeError("not this one")
+            return super().forward(previous, current, boxes)
+
+    for at in range(4):
+        frames, tracks = walk(3)
+        frames[2][-1, -1] = 30 if at else 100
+        layouts.write_otb(tmp_path, frames, tracks.span(0, 1), name=f"v{at}")
+    runs = [attack(one, tmp_path, patch="screen", corners=BESIDE) for one in (Centroid(), Crashing())]
+    change = stressmark.compare(*runs).pairs[0].changes[0]
+    assert change.b == pytest.approx(0.75 * change.a) == runs[1].metrics["adversarial_mean_iou"].value

@@ -17,10 +17,11 @@ from stressmark.attacks.judge import admitted
 from stressmark.attacks.optimisers.ascent import Ascent
 from stressmark.attacks.optimisers.loop import Columns, Ending, ascend
 from stressmark.attacks.optimisers.rules import Rule
+from stressmark.attacks.queries.moves import full_noise
 from stressmark.attacks.speech.listener import Listener
 from stressmark.attacks.threats.ball import Ball
 from stressmark.core.checkpoints import next_bookmark
-from stressmark.core.seeds import stream
+from stressmark.core.seeds import seeded_globals, stream
 from stressmark.data.audio import FULL_SCALE
 from stressmark.tasks.transcription.goal import Aim
 
@@ -43,6 +44,8 @@ class Standing:
     climbed: bool = False
     guided: bool = False
     spoiled: bool = False
+    # Whether an ascent that left the clip standing did more for its goal than noise does. None if there was none.
+    ahead: bool | None = None
     # How far the change lies above the masking threshold, before and after an attack worked on that.
     audibility: list[float] = field(default_factory=list)
 
@@ -139,6 +142,19 @@ class Attempt:
             )
             one.climbed, one.guided, one.spoiled = True, one.guided or guided, one.spoiled or spoiled
         return found
+
+    def compare_with_noise(self, points: Tensor, **hearing: Any) -> None:
+        """Check the gradient on the clips that still stand: `points` must beat noise, under the same draws."""
+        if self.attacked is None or not len(rows := self.where(met=False)):
+            return
+        standing, values = self.take(rows), list[Tensor]()
+        listener, threat = replace(self.attacked.take(rows), **hearing), standing.threat
+        for some in (points[rows], threat.shown(full_noise(threat, standing.streams("control")))):
+            with seeded_globals(self.seed, "comparing"):
+                values.append(listener.scores(some, threat.packing)[:, 0])
+        moved = (points[rows] != threat.clean).any(1)
+        for one, ahead in zip(standing.standings, (moved & (values[0] > values[1])).tolist(), strict=True):
+            one.forward, one.ahead = one.forward + 2 * listener.repeats, one.ahead or ahead
 
     def propose(self, points: Tensor, *, preferred: bool = False, ties: bool = True) -> Tensor:
         """Have the judge decide on a point for each clip, and say which became the best.

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from stressmark.attacks.base import Attack, Scene
 from stressmark.attacks.optimisers.quieting import EvenedSteps, ShrinkingSteps, TighteningSteps
-from stressmark.attacks.optimisers.rules import AnnealedSteps, FixedSteps
+from stressmark.attacks.optimisers.rules import AnnealedSteps, FixedSteps, Rule
 from stressmark.attacks.queries.moves import full_noise
 from stressmark.attacks.speech.attempt import LEVEL, Attempt
 from stressmark.attacks.speech.kenansville import Kenansville
@@ -44,13 +45,19 @@ def effort_of(attack: Attack, scene: Scene) -> str:
     return PROCEDURES[attack.kind].effort.format(**counts) or attack.effort(scene)
 
 
+def _ascend(attempt: Attempt, rule: Rule, start: Tensor | None = None, *, early: bool = True, **hearing: Any) -> None:
+    attempt.propose(points := attempt.climb(rule, start, early=early, **hearing).point)
+    if not attempt.quietest:
+        attempt.compare_with_noise(points, **hearing)
+
+
 def _fgsm(attack: Any, attempt: Attempt) -> None:
-    attempt.propose(attempt.climb(FixedSteps(1, attempt.threat.eps)).point)
+    _ascend(attempt, FixedSteps(1, attempt.threat.eps))
 
 
 def _bim(attack: Any, attempt: Attempt) -> None:
     rule = FixedSteps(attack.steps, _length(attack, attempt, max(0.1, 1.25 / attack.steps)))
-    attempt.propose(attempt.climb(rule, early=attack.early_exit).point)
+    _ascend(attempt, rule, early=attack.early_exit)
 
 
 def _pgd(attack: Any, attempt: Attempt) -> None:
@@ -59,7 +66,7 @@ def _pgd(attack: Any, attempt: Attempt) -> None:
         if attempt.targeted and not (attempt := attempt.take(attempt.where(met=False))).standings:
             return
         start = attempt.threat.random(attempt.streams("pgd", restart))
-        attempt.propose(attempt.climb(rule, start, early=attack.early_exit).point)
+        _ascend(attempt, rule, start, early=attack.early_exit)
 
 
 def _length(attack: Any, attempt: Attempt, share: float) -> float:
@@ -79,9 +86,9 @@ def _auto(attack: Any, attempt: Attempt) -> None:
     if attempt.attacked is None:
         _blindly(attempt)
     elif attempt.targeted:
-        attempt.propose(attempt.climb(EvenedSteps(attack.steps, 0.2), spread=_spread(attempt)).point)
+        _ascend(attempt, EvenedSteps(attack.steps, 0.2), spread=_spread(attempt))
     else:
-        attempt.propose(attempt.climb(AnnealedSteps(attack.steps, 1.0), spread=_spread(attempt)).point)
+        _ascend(attempt, AnnealedSteps(attack.steps, 1.0), spread=_spread(attempt))
 
 
 def _spread(attempt: Attempt) -> float:
@@ -118,7 +125,7 @@ def _noise_draws(attack: Any, attempt: Attempt) -> int:
     return min(wanted, attempt.access.queries // attempt.model.repeats) if attempt.access.queries else wanted
 
 
-def _ask(attempt: Attempt, points: torch.Tensor) -> None:
+def _ask(attempt: Attempt, points: Tensor) -> None:
     attempt.propose(attempt.threat.shown(points))
     for one in attempt.standings:
         one.queries += attempt.model.repeats

@@ -31,7 +31,7 @@ from stressmark.evaluations.detecting import (
     scenes_in,
     truth_of,
 )
-from stressmark.evaluations.findings import BLIND, about_detections, about_failures, status_of
+from stressmark.evaluations.findings import BLIND, about_batches, about_detections, about_failures, status_of
 from stressmark.evaluations.subject import Subject
 from stressmark.store.boxes import boxes_in
 from stressmark.store.tables import Columns, as_columns, first_errors
@@ -100,13 +100,14 @@ class DetectorCorruption(Evaluation):
         samples, is_partial = as_columns(table), len(done) < len(self.blocks)
         metrics, details = figures_of(samples, facts)
         findings = [*about_failures(samples["evaluated"], samples["error"]), *about_detections(metrics["clean_map_50"])]
-        findings += about_truth(samples)
+        findings += [*about_truth(samples), *about_batches(self.context.subject.behaviour)]
         findings += [one for one in about_images(self.origin, facts["subset"]) if one.code != "generated_images"]
         if "depth" in self.context.data.modalities:
             findings.append(note("depth_kept", "Only colour was corrupted, and not depth."))
         if is_partial:
             message = (
-                f"The time budget ran out after {counted(len(table), 'image')}. Run the same command with more time."
+                f"The time budget ran out after {counted(len(table), 'image')}, so this figure meets no requirement. "
+                "Run the same command with more time."
             )
             findings.append(warning("partial", message))
         status = status_of(findings)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from stressmark.attacks.certificates import RISK, certified_radius
 from stressmark.core.errors import listed
 from stressmark.core.plurals import counted
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note, warning
 from stressmark.data.selection import Selection
 from stressmark.evaluations.evasion.arms import Arm, Threat
 from stressmark.evaluations.evasion.fitting import widest
@@ -125,6 +125,22 @@ def about_model(arm: Arm, subject: Subject, *, chosen: bool) -> Iterator[Finding
     if arm.baseline and access.knowledge == "transfer" and arm.surrogate is None:
         message = "This attacker does not know of the defence. The figure is for comparison: quote the adaptive one."
         yield Finding(level="note", code="transferred", message=message)
+
+
+def about_surrogate(arm: Arm, subject: Subject, *, is_idle: bool = False) -> Iterator[Finding]:
+    """For tasks other than classification. It `is_idle` if its examples did no more harm than the control."""
+    if arm.surrogate is None:
+        return
+    if any(one.code == "no_weights" for one in arm.attacked(subject).model.findings):
+        message = "The surrogate has no weights. Unless its code loads its own, give --surrogate-weights."
+        yield warning("weak_surrogate", message)
+    elif is_idle:
+        message = (
+            "The surrogate's examples did no more harm to the model than a random change, so the figure says little. "
+            "Check the surrogate's weights, mean and std, or choose one that is more like the model."
+        )
+        yield warning("weak_surrogate", message)
+    yield note("transfer", "The attacker had only the surrogate. One who has the model itself may do far better.")
 
 
 def about_certificates(sigma: float, draws: int) -> Finding:

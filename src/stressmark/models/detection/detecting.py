@@ -26,6 +26,7 @@ from stressmark.models.preprocessing import Preprocessing
 from stressmark.models.spec import ModelSpec
 
 SCORE_TOLERANCE, PIXEL_TOLERANCE = 1e-4, 0.05
+BATCH_TOLERANCE = 0.01
 WITNESSED_SCORES, PROBED = 4, 3
 # Pixels times the root of the number of weights, to which a pass's memory is about in proportion.
 BATCH_WORK, LARGEST_BATCH = {"cpu": 2e8, "cuda": 2e10}, 32
@@ -52,17 +53,19 @@ def observe(detector: Detector, images: Sequence[Tensor]) -> Behaviour:
     except Exception as error:
         raise failure_on(image, error) from error
     # Every check below passes on no boxes.
+    seen = image
     for other in images[1:PROBED]:
         if not (len(first) or len(second)):
             with suppress(Exception):  # An image that it fails on is counted when it is scored.
-                first, second = (detector.detect([other])[0] for _ in range(2))
+                (first, second), seen = (detector.detect([other])[0] for _ in range(2)), other
     if len(first) and not 0 <= first.scores.min() <= first.scores.max() <= 1:
         raise InputError("The detector's scores are not all from 0 to 1. Make it return probabilities.")
     if len(first) > 2 and np.abs(first.corners).max() <= 1.5 < min(image.shape[1:]) / 8:
         raise InputError("The detector's boxes seem to be shares of the image. Make it return corners in pixels.")
     is_random = not _alike(first, second)
     differentiable = bool(ways_to_a_gradient(detector, images))
-    return Behaviour(is_random, False, False, differentiable, False, () if is_random else _witness(detector, image))
+    batch_dependent, witness = (False, ()) if is_random else (_heeds_batch(detector, seen), _witness(detector, image))
+    return Behaviour(is_random, False, batch_dependent, differentiable, False, witness)
 
 
 def images_at_once(detector: Detector, image: Tensor) -> int:
@@ -114,6 +117,17 @@ def _alike(first: Boxes, second: Boxes) -> bool:
         # Sorted, since round-off may swap two boxes of one score.
         and np.allclose(np.sort(first.corners, 0), np.sort(second.corners, 0), atol=PIXEL_TOLERANCE)
     )
+
+
+def _heeds_batch(detector: Detector, image: Tensor) -> bool:
+    """Both batches have one size, and so the same kernels. Only the best scores count: a weak box may come or go."""
+    with suppress(Exception):  # It may take one image at a time.
+        first, second = (np.sort(detector.detect([image, other])[0].scores)[::-1] for other in (image, image / 4))
+        count = min(len(first), len(second), WITNESSED_SCORES)
+        if count:
+            return not np.allclose(first[:count], second[:count], rtol=0, atol=BATCH_TOLERANCE)
+        return len(first) != len(second)
+    return False
 
 
 def _witness(detector: Detector, image: Tensor) -> tuple[float, ...]:

@@ -5,18 +5,16 @@ from collections.abc import Iterator, Mapping
 from stressmark.core.plurals import agreeing, counted
 from stressmark.core.results import Finding, Metric, note
 from stressmark.evaluations.detecting import about_truth
-from stressmark.evaluations.evasion.arms import Arm
 from stressmark.evaluations.evasion.detection.scenes import Goal
 from stressmark.evaluations.findings import about_detections, about_failures
 from stressmark.store.tables import Columns
+from stressmark.tasks.detection.goal import AIMED_AT
 
 # With a larger share of the images in doubt, the figure says more about the attack than about the model.
 DOUBTFUL_SHARE = 0.25
 
 
-def doubts(
-    samples: Columns, metrics: Mapping[str, Metric], arm: Arm, goal: Goal, eps: float | None
-) -> Iterator[Finding]:
+def doubts(samples: Columns, metrics: Mapping[str, Metric], goal: Goal, eps: float | None) -> Iterator[Finding]:
     yield from about_failures(samples["evaluated"], samples["error"])
     # A detector that sees nothing mistakes nothing, so for these figures blindness would pass for robustness.
     flatters = goal.kind in ("fabricate", "mislabel") or eps is None
@@ -49,8 +47,17 @@ def doubts(
                 "--surrogate."
             )
             yield _doubt(code, message, count / attacked.sum())
-    if arm.access.knowledge == "transfer" and arm.surrogate:
-        yield note("transfer", "The attacker had only the surrogate. One who has the model itself may do far better.")
+
+
+def beats_control(metrics: Mapping[str, Metric], goal: Goal) -> bool:
+    """Say whether any figure that the goal presses on is worse under attack than under a random change."""
+    for name in AIMED_AT[goal.kind]:
+        own, control = (metrics.get(f"{version}_{name}") for version in ("adversarial", "control"))
+        if own is None or control is None or own.value is None or control.value is None:
+            continue
+        if own.value < control.value if own.better == "higher" else own.value > control.value:
+            return True
+    return False
 
 
 def _doubt(code: str, message: str, share: float) -> Finding:

@@ -16,14 +16,20 @@ from stressmark.evaluations.clean import Defended
 from stressmark.evaluations.detecting import DetectClean
 from stressmark.evaluations.evasion.arms import Arm
 from stressmark.evaluations.evasion.detection.attacking import AttackImages
-from stressmark.evaluations.evasion.detection.doubts import doubts
+from stressmark.evaluations.evasion.detection.doubts import beats_control, doubts
 from stressmark.evaluations.evasion.detection.figures import figures_of, no_metrics
 from stressmark.evaluations.evasion.detection.fitting import access_of, check_arm, completed, goal_of
 from stressmark.evaluations.evasion.fitting import image_threat
 from stressmark.evaluations.evasion.handing import HandingEvasion, handing_arms
 from stressmark.evaluations.evasion.patching import patch_files
 from stressmark.evaluations.evasion.settings import EvasionSettings
-from stressmark.evaluations.evasion.setup_doubts import about_attacks, about_budget, about_model, about_time
+from stressmark.evaluations.evasion.setup_doubts import (
+    about_attacks,
+    about_budget,
+    about_model,
+    about_surrogate,
+    about_time,
+)
 from stressmark.evaluations.findings import status_of
 from stressmark.store.tables import as_columns
 from stressmark.tasks.detection.figures import require_library
@@ -75,10 +81,11 @@ class DetectionEvasion(HandingEvasion):
         context, facts, pictures = self.context, self._facts(arm, eps), table["patch"].to_pylist()
         samples = as_columns(table := table.drop_columns("patch"))
         metrics, details = figures_of(samples, facts)
-        findings = [*([about_time(len(table))] if partial else []), *doubts(samples, metrics, arm, self.goal, eps)]
+        findings = [*([about_time(len(table))] if partial else []), *doubts(samples, metrics, self.goal, eps)]
         if eps is not None:
             findings += [
                 *about_model(arm, context.subject, chosen=True),
+                *about_surrogate(arm, context.subject, is_idle=not beats_control(metrics, self.goal)),
                 *about_budget(self.threat, eps, context.data),
             ]
             findings += about_attacks(arm, self.threat, eps, context.subject) if arm.attacks else ()

@@ -34,6 +34,14 @@ def doubts(samples: Columns, arm: Arm, *, targeted: bool, unbounded: bool) -> It
                 "sees through it."
             )
             yield Finding(level=level, code=f"{column}s", message=message)
+    if misled := int(samples["misled"].sum()):
+        message = (
+            f"On {misled} of {counted(evaluated.sum(), 'clip')} the gradient led no further than random noise does, so "
+            "the figures may be too kind. Raise --steps, make any step of the model that spoils its gradient a "
+            "--defense, or attack a --surrogate."
+        )
+        level = "error" if misled > OUTDONE_SHARE * evaluated.sum() else "warning"
+        yield Finding(level=level, code="control_as_good", message=message)
     if invalid := samples["invalid_proposals"].sum():
         message = (
             f"{counted(invalid, 'proposal was', 'proposals were')} beyond the budget or out of range, and did not "

@@ -18,7 +18,13 @@ from stressmark.evaluations.evasion.arms import Arm
 from stressmark.evaluations.evasion.fitting import audio_threat
 from stressmark.evaluations.evasion.handing import HandingEvasion
 from stressmark.evaluations.evasion.settings import EvasionSettings
-from stressmark.evaluations.evasion.setup_doubts import about_attacks, about_budget, about_model, about_time
+from stressmark.evaluations.evasion.setup_doubts import (
+    about_attacks,
+    about_budget,
+    about_model,
+    about_surrogate,
+    about_time,
+)
 from stressmark.evaluations.evasion.speech.aims import Goal
 from stressmark.evaluations.evasion.speech.arms import arms_of, check_arm, completed, scene_of
 from stressmark.evaluations.evasion.speech.attacking import AttackClips
@@ -30,7 +36,7 @@ from stressmark.store.tables import as_columns
 from stressmark.tasks.transcription.text import NORMALISATION
 from stressmark.transforms.defenses import label_of
 
-VERSION = 3
+VERSION = 4
 # A clip takes minutes on a CPU, so blocks are small, and an interruption loses little.
 CLIPS_IN_A_BLOCK = {"cpu": 8, "cuda": 32}
 
@@ -74,6 +80,7 @@ class SpeechEvasion(HandingEvasion):
             self.goal.targeted,
         )
         findings = [about_time(len(table))] if partial else []
+        findings += about_surrogate(arm, subject)
         findings += about_model(arm, subject, chosen=bool(settings.knowledge or settings.surrogate or settings.queries))
         findings += [
             *doubts(samples, arm, targeted=targeted, unbounded=eps is None),

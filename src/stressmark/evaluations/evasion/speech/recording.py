@@ -26,7 +26,7 @@ from stressmark.tasks.transcription.text import word_count, word_edits
 _COLUMNS = {
     "index example forward backward queries invalid_proposals": pa.int64(),
     "id reference clean_text target text relation clean_relation attack error": pa.string(),
-    "evaluated success left_out zero_gradient nan_gradient": pa.bool_(),
+    "evaluated success left_out zero_gradient nan_gradient misled": pa.bool_(),
     "duration goal_share reference_words clean_words target_words clean_edits edits_vs_clean edits_vs_reference "
     "edits_vs_target noise_edits linf rms peak_db rms_db audible_before audible_after seconds": pa.float64(),
 }
@@ -69,7 +69,7 @@ class Recorder:
     def row(self, clip: Clip, standing: Standing | None) -> dict[str, Any]:
         row = {"index": clip.row, "id": clip.id, "duration": len(clip.values) / clip.rate, "example": NO_EXAMPLE}
         row |= {"reference": clip.reference, "left_out": clip.left_out, "success": False, "goal_share": 0.0}
-        row |= {"zero_gradient": False, "nan_gradient": False, "invalid_proposals": 0, "queries": 0}
+        row |= {"zero_gradient": False, "nan_gradient": False, "misled": False, "invalid_proposals": 0, "queries": 0}
         target, texts = clip.aim.text if clip.aim and clip.targeted else None, list[str]()
         try:
             if standing and clip.aim and not clip.error:
@@ -109,6 +109,7 @@ class Recorder:
         row |= {name: getattr(standing, name) for name in ("forward", "backward", "queries", "seconds", "attack")}
         row |= {"example": len(clip.found) - 1 if changed else NO_EXAMPLE, "goal_share": share, "success": share > 0.5}
         row |= {"zero_gradient": standing.blind and not standing.spoiled, "nan_gradient": standing.spoiled}
+        row["misled"] = standing.ahead is False and standing.guided and not (standing.spoiled or row["success"])
         row["invalid_proposals"] = standing.invalid
         return texts
 

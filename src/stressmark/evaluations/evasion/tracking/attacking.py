@@ -10,6 +10,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from stressmark.attacks.base import Attack
 from stressmark.attacks.detection.procedures import PROCEDURES, Attempt
 from stressmark.attacks.threats.display import Display
 from stressmark.attacks.threats.regions import Region
@@ -35,7 +36,7 @@ from stressmark.tasks.tracking.figures import by_video
 SIZES = ("l0", "l1", "l2", "linf")
 SCHEMA = pa.schema(
     {
-        **dict.fromkeys(("index", "frames", "width", "forward", "backward"), pa.int64()),
+        **dict.fromkeys(("index", "frames", "clips", "width", "forward", "backward"), pa.int64()),
         **dict.fromkeys(("id", "attack", "error"), pa.string()),
         **dict.fromkeys(("evaluated", "labelled", "noticed", "guided", "beat_control"), pa.bool_()),
         **dict.fromkeys(("truth", "clean", "adversarial", "control"), TRACKS),
@@ -115,6 +116,7 @@ class _Video:
         self.footage, self.truth, self.row = footage, truth, row
         self.display = Display(footage.frames, work.region, row, subject.device, physical=work.physical)
         self.ball, self.noticed, self.guided, self.passes = self.display.ball(), True, False, 0
+        self.clips = 0
 
     def attacked(self, handed: pa.Scalar | None) -> dict[str, Any]:
         control = self._judged(
@@ -140,6 +142,7 @@ class _Video:
             "point": worst.texture.cpu().numpy(),
             "patch_share": worst.followed.share,
             **{name: getattr(worst.followed, name) for name in SIZES},
+            "clips": self.clips,
             "noticed": self.noticed,
             "guided": self.guided or not own,
             "beat_control": beaten,
@@ -158,8 +161,8 @@ class _Video:
         reels = [reel for reel in self._reels(noise) if reel.clips] if self.work.arm.attacks else []
         for attack in self.work.arm.attacks if reels else ():
             attempt = Attempt(reels, self.ball, self.work.seed, self.subject.deadline)
-            whole = attack.model_copy(update={"steps": getattr(attack, "steps", 1) * len(reels[0].clips)})
-            for ascent, _ in PROCEDURES[attack.kind](whole, attempt):
+            self.clips = len(reels[0].clips)
+            for ascent, _ in PROCEDURES[attack.kind](in_steps(attack, self.clips), attempt):
                 self.guided |= bool(ascent.guided[0] and not ascent.spoiled[0])
                 self.passes += int(ascent.backward[0]) * sum(map(len, reels[0].clips)) // len(reels[0].clips)
                 yield attack.kind, ascent.point[0]
@@ -183,6 +186,11 @@ class _Video:
             seen = [clip for clip in reel.clips if reel.of_clip(noise, clip) != reel.of_clip(self.ball.clean[0], clip)]
         self.noticed = bool(seen)
         return [replace(reel, clips=seen)]
+
+
+def in_steps(attack: Attack, clips: int) -> Attack:
+    """Its `steps` count passes over a video, each with a step on every clip."""
+    return attack.model_copy(update={"steps": getattr(attack, "steps", 1) * clips})
 
 
 def _truth(footage: Footage, clean: Tracks, *, single: bool) -> Tracks:

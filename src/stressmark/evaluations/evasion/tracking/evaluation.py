@@ -1,6 +1,7 @@
 """The evasion evaluation of a tracker: of one object, or of many by a detector and ByteTrack."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -20,8 +21,13 @@ from stressmark.evaluations.evasion.fitting import image_threat, refuse_rivals
 from stressmark.evaluations.evasion.handing import HandingEvasion, handing_arms
 from stressmark.evaluations.evasion.patching import patch_files, with_budget
 from stressmark.evaluations.evasion.settings import OF_SPEECH, EvasionSettings
-from stressmark.evaluations.evasion.setup_doubts import about_choice, about_model, about_time
-from stressmark.evaluations.evasion.tracking.attacking import AttackVideo
+from stressmark.evaluations.evasion.setup_doubts import (
+    about_attacks,
+    about_model,
+    about_surrogate,
+    about_time,
+)
+from stressmark.evaluations.evasion.tracking.attacking import AttackVideo, in_steps
 from stressmark.evaluations.evasion.tracking.figures import doubts, figures_of, no_metrics
 from stressmark.evaluations.evasion.tracking.following import FollowClean
 from stressmark.evaluations.findings import status_of
@@ -95,10 +101,11 @@ class TrackingEvasion(HandingEvasion):
         samples = as_columns((table := table.drop_columns("patch")).drop_columns(["clean_film", "adversarial_film"]))
         metrics, details = figures_of(samples, facts)
         findings = [*([about_time(len(table))] if partial else []), *doubts(samples, metrics)]
-        findings += [
-            *about_model(arm, self.context.subject, chosen=True),
-            *(about_choice(arm) if arm.attacks else ()),
-        ]
+        findings += [*about_model(arm, subject := self.context.subject, chosen=True), *about_surrogate(arm, subject)]
+        if arm.attacks and eps is not None:
+            fewest = min(filter(None, table["clips"].to_pylist()), default=1)
+            taken = replace(arm, attacks=tuple(in_steps(one, fewest) for one in arm.attacks))
+            findings += about_attacks(taken, self.threat, eps, subject)
         status = status_of(findings)
         if not samples["evaluated"].any():
             status, metrics = "failed", self._no_metrics("no video could be attacked")

@@ -86,7 +86,7 @@ class DetectorPoisoning(Grid):
         return table, *figures_of(as_columns(table), facts)
 
     def _about_learning(self, figures: Figures) -> Iterator[Finding]:
-        facts, by_seed = figures.details, figures.details["by_seed"]
+        by_seed = figures.details["by_seed"]
         if (worst := min(*by_seed["clean_map_50"], *by_seed["control_map_50"])) < LEARNT:
             message = (
                 f"One of the models has an mAP at IoU 0.5 of {worst:.1%}. A model that learns nothing learns no "
@@ -94,13 +94,12 @@ class DetectorPoisoning(Grid):
             )
             yield Finding(level="error", code="near_chance", message=message)
             return
-        own, usual = (
-            facts["per_class"][name].get(str(facts["target"]), {}).get("ap_50", 0) for name in ("clean", "control")
-        )
+        seeds = zip(by_seed["clean_target_ap_50"], by_seed["control_target_ap_50"], strict=True)
+        own, usual = min(seeds, key=lambda pair: pair[0] - LOST_SHARE * pair[1])
         if own < LOST_SHARE * usual:
             message = (
-                f"The model's AP on the target class is {own:.1%}, and the control's {usual:.1%}. No attack succeeds "
-                "on a model that has lost that class. Make the defence milder."
+                f"At one seed, the model's AP on the target class is {own:.1%}, and the control's {usual:.1%}. No "
+                "attack succeeds on a model that has lost that class. Make the defence milder."
             )
             yield Finding(level="error", code="target_lost", message=message)
         clean, control = (float(np.mean(by_seed[f"{name}_map_50"])) for name in ("clean", "control"))
@@ -113,4 +112,4 @@ class DetectorPoisoning(Grid):
     def _own_facts(self) -> dict[str, Any]:
         scenario, names = self.scenario, self.scenario.names
         facts = {"task": "detection", "threshold": scenario.threshold, "eps": None, "pool": len(scenario.pool)}
-        return facts | {"box": scenario.plot.box, "class_names": names and [names.name(at) for at in range(len(names))]}
+        return facts | {"box": scenario.plot.box, "class_names": names and names.first(len(names))}

@@ -1,6 +1,6 @@
 """From the per-image table of a detector's poisoning to metrics. Seeds are pooled."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,7 +53,9 @@ def figures_of(samples: Columns, facts: dict[str, Any]) -> tuple[dict[str, Metri
                 update={"better": "neither"} if prefix == "poisoned" else {}
             )
         by_seed[f"{prefix}_map_50"] = [one["map_50"].value or 0.0 for one in each]
-        per_class[prefix] = _mean_precisions(truths[labels], found[column])
+        precisions = [figures.average_precisions(truths[labels], one) for one in found[column]]
+        by_seed[f"{prefix}_target_ap_50"] = [one.get(facts["target"], {}).get("ap_50", 0) for one in precisions]
+        per_class[prefix] = _mean_precisions(precisions)
     return metrics | of_filter(facts), {"by_seed": by_seed, "per_class": per_class}
 
 
@@ -79,8 +81,7 @@ def _pooled(each: Sequence[Metric]) -> Metric:
     return with_seeds(mean, parts["value"])
 
 
-def _mean_precisions(truth: list[Boxes], seeds: list[list[Boxes]]) -> dict[str, dict[str, float]]:
-    each = [figures.average_precisions(truth, found) for found in seeds]
+def _mean_precisions(each: Sequence[Mapping[int, Mapping[str, float]]]) -> dict[str, dict[str, float]]:
     return {
         str(label): {key: float(np.mean([one[label][key] for one in each])) for key in own}
         for label, own in each[0].items()
