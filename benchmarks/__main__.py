@@ -62,6 +62,7 @@ BENCHMARKS = {
     "clean-label-art": poisoning.clean_label_by_art,
     "matching": poisoning.matching,
     "speech": speech.short_attacks,
+    "phrase": speech.phrase,
     "quietest": speech.quietest,
     "imperceptible": imperceptible.digits,
     "imperceptible-wav2vec2": imperceptible.shortened,

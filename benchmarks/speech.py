@@ -44,6 +44,10 @@ def short_attacks() -> None:
     _compare(SHORT, 6)
 
 
+def phrase() -> None:
+    _compare(SHORT[:1], 6)
+
+
 def quietest() -> None:
     _compare([QUIETEST], 2)
 
