@@ -319,8 +319,8 @@ def test_a_detector_whose_answers_depend_on_the_batch_is_inconclusive():
     ],
 )
 def test_runs_are_compared_by_the_figure_that_the_goal_presses_on(settings, level, lift, name):
-    data = [scene([level + at / 10000]) for at in range(12)]
+    data = [scene([level + at / 10000, *[0.9] * (at % 3)]) for at in range(12)]
     runs = [attack(one.eval(), data, **settings) for one in (OpenCells(), Shifted(lambda batch: batch + lift))]
     change = stressmark.compare(*runs).pairs[0].changes[0]
     assert (change.metric, change.verdict) == (f"adversarial_{name}", "worse")
-    assert [change.a, change.b] == [run.metrics[change.metric].value for run in runs]
+    assert [change.a, change.b] == pytest.approx([run.metrics[change.metric].value for run in runs])

@@ -198,10 +198,11 @@ def _goal_counts(side: Side) -> tuple[str, NDArray[Any], NDArray[Any]]:
         hits = np.where(side.samples["evaluated"], np.minimum([*map(Aim.hits, aims, found)], chances), chances)
         return "target_success" if any(wanted) else "target_hit_rate", hits, chances
     counts, (name, column) = detection.image_counts(truth, found, threat["threshold"]), OF_GOAL[threat["goal"]]
-    is_count = threat["goal"] == "fabricate"
-    worst = max(counts[column].max(), 1) if is_count else counts["objects"]
-    hits = np.where(side.samples["evaluated"], counts[column], worst)
-    return name, hits, np.ones(len(truth)) if is_count else counts["objects"]
+    hits, evaluated, objects = counts[column], side.samples["evaluated"], counts["objects"]
+    if threat["goal"] == "fabricate":
+        return name, np.where(evaluated, hits, max(hits.max(), 1)), np.ones(len(truth))
+    # These rates are means over the images that have objects.
+    return name, np.where(evaluated, hits, objects) / objects.clip(1), objects > 0
 
 
 def _detector(a: Side, b: Side) -> Outcome:
