@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ from sklearn.metrics import roc_auc_score
 
 import stressmark
 from stressmark import InputError
+from stressmark.core.results import Metric
+from stressmark.evaluations.privacy.doubts import about_strength
 from tests.exact import column, findings, value
 from tests.outputs import assert_every_output_works
 
@@ -170,6 +173,31 @@ def test_an_attack_that_the_plain_loss_outdoes_meets_no_requirement(tmp_path):
         False,
         True,
     )
+
+
+@pytest.mark.parametrize(
+    ("theirs", "code"),
+    [((0.28, 0.11, 0.35), "outdone_by_baseline"), ((0.28, 0.0, 0.35), "baseline_higher"), ((0.09, 0.0, 0.35), None)],
+)
+def test_a_higher_figure_of_a_compared_attack_is_named_even_where_the_intervals_overlap(theirs, code):
+    def figures(value, low, high):
+        known = {"n": 400, "better": "lower"}
+        return {
+            "tpr_at_1_fpr": Metric(value=value, low=low, high=high, **known),
+            "auc": Metric(value=0.9, low=0.8, high=0.95, **known),
+        }
+
+    found = about_strength("shokri", figures(0.058, 0.0, 0.1), {"rmia": figures(*theirs)}, calibrated=True)
+    warned = [(one.code, "28.0% of members" in one.message) for one in found if one.level == "warning"]
+    assert warned == ([(code, True)] if code else [])
+
+
+def test_the_first_screen_gives_the_stronger_attacks_figure_beside_a_weak_one(tmp_path):
+    run = audit(predictions=saved(tmp_path), attack="gap", out=tmp_path / "run")
+    most = max(entry.metrics["tpr_at_1_fpr"].value for entry in run.evaluations)
+    verdict = re.search('class="verdict">(.*?)</p>', (run.folder / "report.html").read_text(encoding="utf-8"))[1]
+    assert most > 2 * value(run, "tpr_at_1_fpr")
+    assert f"({most:.1%} of members at 1% FPR), so this attack" in verdict
 
 
 def test_what_an_attack_that_is_only_compared_finds_breaks_a_limit_and_a_claim(tmp_path):

@@ -54,8 +54,10 @@ def outcome(entry: Entry, name: str) -> str:
         found = (
             f"At least {percent(tpr.value)} of members can be identified while 1% of non-members are wrongly accused."
         )
-    if stronger := [finding.message for finding in entry.findings if finding.code == "outdone_by_baseline"]:
-        found = f"{stronger[0].partition(', so')[0]}, so this attack's figures are too low. {found}"
+    for code, verb in (("outdone_by_baseline", "are"), ("baseline_higher", "may be")):
+        if stronger := [finding.message for finding in entry.findings if finding.code == code]:
+            found = f"{stronger[0].partition(', so')[0]}, so this attack's figures {verb} too low. {found}"
+            break
     if not claim:
         return found
     own = entry.metrics["epsilon_lower_bound"].value

@@ -14,6 +14,7 @@ LARGE_SHIFT, EXPLAINED_SHARE = 0.6, 0.5
 SIZE_RATIO, ACCURACY_GAP = 1.5, 0.1
 FEW_RECORDS = 100
 TIED_SHARE = 0.05
+COMPARED = {"tpr_at_1_fpr": "{:.1%} of members at 1% FPR", "auc": "an AUC of {:.3f}"}
 
 
 def about_result(roc: Roc, auc: float, controls: Mapping[str, Any], *, own_scores: bool) -> Iterator[Finding]:
@@ -57,13 +58,21 @@ def about_strength(
     kind: str, metrics: Mapping[str, Metric], others: Mapping[str, Mapping[str, Metric]], *, calibrated: bool
 ) -> Iterator[Finding]:
     """`others` are the attacks added for comparison, and `calibrated` says that some attack had references."""
-    for other, theirs in others.items():
-        if ahead := [name for name in ("tpr_at_1_fpr", "auc") if (theirs[name].low or 0) > (metrics[name].high or 1)]:
+    for other, theirs in sorted(others.items(), key=lambda one: [-(one[1][name].value or 0) for name in COMPARED]):
+        above = [name for name in COMPARED if (theirs[name].value or 0) > (metrics[name].high or 1)]
+        if ahead := [name for name in above if (theirs[name].low or 0) > (metrics[name].high or 1)]:
             message = (
-                f"{other} finds clearly more ({ahead[0]} {theirs[ahead[0]].value:.3f}) than {kind}, so this figure is "
-                "too low. Quote that one."
+                f"{other} finds clearly more than {kind} ({COMPARED[ahead[0]].format(theirs[ahead[0]].value)}), so "
+                "this figure is too low. Quote that one."
             )
             yield warning("outdone_by_baseline", message)
+        elif above:
+            # With few non-members, the intervals of a TPR overlap even where one is several times the other.
+            message = (
+                f"{other} finds more than {kind} ({COMPARED[above[0]].format(theirs[above[0]].value)}), so this figure "
+                "may be too low. Quote both, or settle it with more records."
+            )
+            yield warning("baseline_higher", message)
     if not calibrated and kind != "scores":
         message = (
             "Without reference models, an attack misses most of the records that can be identified with confidence. "
