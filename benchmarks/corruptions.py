@@ -26,7 +26,7 @@ ORIGINAL = dict(
 ) | {"mce": 31.14}
 
 
-def generation() -> None:
+def generation(rounds: int = 5) -> None:
     import cv2
     from imagecorruptions import corrupt
 
@@ -45,11 +45,15 @@ def generation() -> None:
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
     for images, peers_share in ((samples.cifar10(1000)[0], 50), (samples.photos(24)[0], 4)):
-        levels, times = to_levels(images), []
-        for generate, some in ((ours, levels), (theirs, levels[:peers_share])):
+        levels = to_levels(images)
+        tools = (ours, levels), (theirs, levels[:peers_share])
+        for generate, some in tools:
             generate(some[:1])
-            times.append(1000 * timed(partial(generate, some))[0] / len(some) / len(CELLS))
-        row(f"{levels.shape[2]} px", f"{times[0]:.3g}", f"{times[1]:.3g}", f"{times[1] / times[0]:.1f}x")
+        # They take turns, so that a change in the machine's pace meets both.
+        seconds = [[timed(partial(generate, some))[0] / len(some) for generate, some in tools] for _ in range(rounds)]
+        own, peers = 1000 * np.transpose(seconds) / len(CELLS)
+        figures = f"{np.median(own):.3g}", f"{np.median(peers):.3g}", f"{np.median(peers / own):.1f}x"
+        row(f"{levels.shape[2]} px", *figures)
     torch.set_num_threads(threads)
 
 
