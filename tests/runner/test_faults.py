@@ -6,10 +6,12 @@ import sys
 import pytest
 import torch
 
+import stressmark
 from stressmark import InputError, StressmarkError
 from stressmark.core.seeds import seeded_globals
 from stressmark.data.opening import open_data
 from stressmark.data.spec import DataSpec
+from stressmark.models.calibration import decide
 from stressmark.models.classifier import Classifier
 from stressmark.training.batches import Labelled
 from stressmark.training.recipe import Recipe
@@ -74,8 +76,33 @@ def test_a_model_that_barely_fits_is_attacked_by_its_gradients(tmp_path):
     entry = cases.evasion(tmp_path, watched(check), attack="fgsm").evaluation()
     assert (entry.details["threat"]["knowledge"], entry.not_evaluated) == ("gradients", 0)
     assert entry.metrics == cases.evasion(tmp_path, attack="fgsm").evaluation().metrics
-    with pytest.raises(InputError, match="Memory ran out as the model was tried on 3 samples"):
+    with pytest.raises(InputError, match="Memory ran out as the model was tried"):
         cases.evasion(tmp_path, fitting(2))
+
+
+def test_want_of_memory_does_not_pass_for_independence_of_the_batch(tmp_path):
+    with pytest.raises(InputError, match="Memory ran out as the model was tried"):
+        cases.detection(tmp_path, fitting(1))
+
+
+def test_want_of_memory_on_a_tensor_does_not_pass_for_a_function_of_arrays():
+    def model(batch):
+        if isinstance(batch, torch.Tensor):
+            raise torch.OutOfMemoryError
+        return batch.reshape(len(batch), -1)[:, :4]
+
+    with pytest.raises(InputError, match="Memory ran out as the model was tried"):
+        stressmark.attack(model, cases.IMAGES, eps=0.01, quiet=True)
+
+
+def test_probes_that_do_not_fit_at_once_still_tell_logits_from_probabilities():
+    def run(batch):
+        if len(batch) > 3:
+            raise torch.OutOfMemoryError
+        return torch.cat([batch, 1 - batch], dim=1)
+
+    real = torch.tensor([[0.2], [0.7]])
+    assert decide(run(real), None, "auto", real, run).scale == "logits"
 
 
 def test_a_model_that_exits_does_not_pass_for_a_finished_run(tmp_path):

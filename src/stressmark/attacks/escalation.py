@@ -16,6 +16,7 @@ from stressmark.attacks.queries.walking import Walk
 from stressmark.attacks.search import Search
 from stressmark.attacks.transfer import carry_over
 from stressmark.core.memory import raise_if_halving_helps
+from stressmark.core.seeds import restoring_globals
 from stressmark.models.inner_logits import Inside, look_inside
 from stressmark.models.mending import bypassing, straight_through
 from stressmark.models.prepared.engine import Engine
@@ -122,8 +123,7 @@ def _direction(search: Search, model: Engine, samples: Tensor) -> Tensor:
     threat, objective = search.threat.take(samples), Objective(search.goal.take(samples), cross_entropy)
     search.ledger.share_passes(samples, len(samples), len(samples))
     try:
-        # Each model then meets the same noise.
-        with torch.random.fork_rng(devices=[threat.clean.device] if threat.clean.is_cuda else []):
+        with restoring_globals():  # Each model then meets the same noise.
             _, gradient = model.gradients(threat.clean, threat.packing, lambda s, at: objective.take(at).value(s))
     except Exception as error:  # It is a trial, on a model that is known to be odd.
         raise_if_halving_helps(error)

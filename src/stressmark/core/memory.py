@@ -50,14 +50,19 @@ def raise_if_halving_helps(error: Exception) -> None:
         raise error
 
 
+def raise_if_out_of_memory(error: Exception) -> None:
+    """For code that would otherwise take `error` for something that the model cannot do, and fall back."""
+    if is_out_of_memory(error):
+        raise error
+
+
 @contextmanager
 def probing() -> Iterator[None]:
-    """Let a trial of what a model can do fail in silence. Want of memory must not pass for an inability."""
+    """Let a trial of what a model can do fail in silence, but not for want of memory."""
     try:
         yield
     except Exception as error:
-        if is_out_of_memory(error):
-            raise
+        raise_if_out_of_memory(error)
 
 
 def halving(work: Callable[[int], Result], batch_size: int) -> Result:

@@ -16,20 +16,30 @@ def stream(seed: int, *names: int | str) -> np.random.Generator:
 
 
 @contextmanager
-def seeded_globals(seed: int, *names: int | str) -> Iterator[None]:
-    """Seed the global generators that users' code draws from, and put their state back afterwards."""
-    value = int(stream(seed, *names).integers(2**32))
+def restoring_globals() -> Iterator[None]:
+    """Put back the state of the global generators that users' code draws from."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
-    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else range(0)
     try:
-        with torch.random.fork_rng(devices=gpus):
-            random.seed(value)
-            np.random.seed(value)
-            # Not torch.manual_seed: it would queue a seed for GPUs that the user starts later.
-            torch.default_generator.manual_seed(value)
-            for gpu in gpus:
-                torch.cuda.default_generators[gpu].manual_seed(value)
+        with torch.random.fork_rng(devices=_started_gpus()):
             yield
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+@contextmanager
+def seeded_globals(seed: int, *names: int | str) -> Iterator[None]:
+    """Seed the global generators, and put their state back afterwards."""
+    value = int(stream(seed, *names).integers(2**32))
+    with restoring_globals():
+        random.seed(value)
+        np.random.seed(value)
+        # Not torch.manual_seed: it would queue a seed for GPUs that the user starts later.
+        torch.default_generator.manual_seed(value)
+        for gpu in _started_gpus():
+            torch.cuda.default_generators[gpu].manual_seed(value)
+        yield
+
+
+def _started_gpus() -> range:
+    return range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from stressmark.attacks.lanes import Lanes
 from stressmark.core.errors import InputError
 from stressmark.core.heap import keeping_freed_memory
+from stressmark.core.memory import is_out_of_memory
 from stressmark.core.probes import get_hub
 from stressmark.core.seeds import seeded_globals
 from stressmark.core.threads import using_threads
@@ -79,7 +80,15 @@ class Subject:
         self._prepared: Engine | None = None
         self._packed: PackedLayers | None = None
         self._companions: dict[str, Subject] = {}
-        self._observe()
+        try:
+            self._observe()
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise InputError(
+                    "Memory ran out as the model was tried on a few samples. Free some, or give a smaller --size or "
+                    "another --device."
+                ) from error
+            raise
         self.chosen_batch_size = self.original.batch_size
 
     def _observe(self) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stressmark.core.memory import probing
 from stressmark.core.seeds import stream
 from stressmark.models.classifier import Classifier
 from stressmark.models.mending import bypassing, has_gradient
@@ -61,8 +62,8 @@ def observe(classifier: Classifier, samples: Tensor, low: float, high: float) ->
 
 def _wavers(classifier: Classifier, inputs: Tensor) -> bool:
     """Ask again and again on the boundary between two answers, where even faint noise changes a label."""
-    with contextlib.suppress(Exception):  # The model may refuse what lies between its inputs.
-        answers = classifier(inputs).argmax(1)
+    with probing():  # The model may refuse what lies between its inputs.
+        answers = torch.cat([classifier(pair).argmax(1) for pair in inputs.split(2)])
         inside, beyond = inputs[:1], inputs[answers != answers[0]][:1]
         for _ in range(BISECTIONS if len(beyond) else 0):
             middle = (inside + beyond) / 2
@@ -75,6 +76,7 @@ def _wavers(classifier: Classifier, inputs: Tensor) -> bool:
 def _witness(classifier: Classifier, probe: Tensor) -> tuple[float, ...]:
     """Sum up the outputs and input gradients on `probe`, or as much of them as the model gives on noise."""
     parts: tuple[Tensor, ...] = ()
+    # Also for want of memory: a model may fit only one gradient at a time, and its outputs still witness it.
     with contextlib.suppress(Exception):
         with torch.no_grad():
             parts = (classifier(probe),)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from stressmark.core.errors import InputError
+from stressmark.core.memory import halving, probing
 from stressmark.core.results import Finding
 from stressmark.core.seeds import stream
 from stressmark.models.outputs import Scale, in_unit_range, sums_to_one
@@ -76,11 +77,14 @@ def _probe(batch: Tensor, run: Callable[[Tensor], Tensor]) -> Iterator[Tensor]:
     for spread in _PROBE_SPREADS:
         noise = torch.from_numpy(generator.standard_normal((8, *batch.shape[1:]))).to(batch)
         for probe in (noise, -noise, torch.cat([noise[:4].abs(), -noise[4:].abs()])):
-            try:
-                rows = run(probe * spread * size)
-            except Exception:  # A model may refuse inputs that are out of range.
-                continue
-            yield rows[~rows.isnan().any(1)]
+            if (rows := _answers(probe * spread * size, run)) is not None:
+                yield rows[~rows.isnan().any(1)]
+
+
+def _answers(probe: Tensor, run: Callable[[Tensor], Tensor]) -> Tensor | None:
+    with probing():  # A model may refuse inputs that are out of range.
+        return halving(lambda size: torch.cat([run(part) for part in probe.split(size)]), len(probe))
+    return None
 
 
 def explain(reading: Reading, width: int, declared: str) -> list[Finding]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from stressmark.core.errors import InputError, describe
-from stressmark.core.memory import is_out_of_memory
+from stressmark.core.memory import raise_if_out_of_memory
 from stressmark.core.results import Finding
 from stressmark.core.seeds import seeded_globals
 from stressmark.models.calibration import Reading, decide, explain
@@ -29,12 +29,8 @@ def on_trial(batch: Tensor) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
+        raise_if_out_of_memory(error)
         samples = f"samples of the shape {tuple(batch.shape[1:])}"
-        if is_out_of_memory(error):
-            raise InputError(
-                f"Memory ran out as the model was tried on {len(batch)} {samples}. Free some, or give a smaller "
-                "--size or another --device."
-            ) from error
         # An exported graph, or a function of NumPy arrays, may be bound to the CPU.
         on_gpu = " If it runs only on a CPU, give --device cpu." if batch.is_cuda else ""
         raise InputError(
@@ -171,6 +167,7 @@ class Classifier(nn.Module):
                     self.module.settle(pieces)
                 width_of(self._first_run(pieces), len(pieces))
         except Exception as error:
+            raise_if_out_of_memory(error)
             return describe(error).rstrip(".")
         return None
 
@@ -183,6 +180,7 @@ class Classifier(nn.Module):
         try:
             return self._run(x, watched=False)[0]
         except Exception as error:
+            raise_if_out_of_memory(error)
             if isinstance(error, InputError) or not isinstance(self.module, Function) or self.takes_arrays:
                 raise
             self.takes_arrays = True

@@ -1,7 +1,6 @@
 """Classifiers and detectors that follow MAITE's protocols: a sequence of images in, and a result for each out."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from torch import Tensor, nn
 from stressmark.core.classes import ObjectClasses
 from stressmark.core.errors import InputError
 from stressmark.core.maite import is_box_target, stated_labels, stated_names
+from stressmark.core.memory import probing
 from stressmark.models.function import Function
 from stressmark.models.lending import lend
 from stressmark.models.reach import reachable
@@ -87,7 +87,7 @@ def from_maite(model: Any, description: str, spec: ModelSpec) -> Source:
 def _returns_boxes(model: MaiteModel) -> bool:
     """The two protocols differ only in what is returned. A detector takes any size, so a failure means a classifier."""
     for blank in (torch.zeros(1, *_PROBE), np.zeros((1, *_PROBE), np.float32)):
-        with suppress(Exception), torch.no_grad(), lend(model, torch.device("cpu")):
+        with probing(), torch.no_grad(), lend(model, torch.device("cpu")):
             return is_box_target(model.results(blank)[0])
     return False
 

@@ -7,6 +7,8 @@ from stressmark.reporting.figures import percent
 QUESTION = "Does the model reveal which records it was trained on?"
 HEADLINES = ("tpr_at_1_fpr", "auc")
 INCONCLUSIVE = "Inconclusive: the audit could not tell a leak from a fault in its input. Do not quote these figures."
+# Findings that go before the figure, since another attack's is higher. The graver is first.
+OUTDONE = ("outdone_by_baseline", "baseline_higher")
 MEANINGS = {
     "auc": "The chance that a member scores above a non-member. Guessing gives 0.5.",
     "tpr_at_1_fpr": "Members found while 1% of non-members are wrongly accused. Guessing gives 1%.",
@@ -54,10 +56,8 @@ def outcome(entry: Entry, name: str) -> str:
         found = (
             f"At least {percent(tpr.value)} of members can be identified while 1% of non-members are wrongly accused."
         )
-    for code, verb in (("outdone_by_baseline", "are"), ("baseline_higher", "may be")):
-        if stronger := [finding.message for finding in entry.findings if finding.code == code]:
-            found = f"{stronger[0].partition(', so')[0]}, so this attack's figures {verb} too low. {found}"
-            break
+    if stronger := [finding.message for code in OUTDONE for finding in entry.findings if finding.code == code]:
+        found = f"{stronger[0]} {found}"
     if not claim:
         return found
     own = entry.metrics["epsilon_lower_bound"].value

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 
 from stressmark.compat.armory.own_parts import as_array, built, channels_last, estimator_of, through, trainer_for
 from stressmark.core.errors import InputError
+from stressmark.core.memory import probing
 from stressmark.core.references import load_reference
 from stressmark.core.seeds import seeded_globals
 from stressmark.data.opening import open_data
@@ -102,7 +102,7 @@ def _find_layout(wrapped: Estimated, shape: Sequence[int | None] | None, *, of_a
     usual = of_armory or not stated_first
     wrapped.eval()
     for wrapped.takes_channels_last in (usual, not usual):
-        with suppress(Exception), torch.no_grad():
+        with probing(), torch.no_grad():
             wrapped(probe.to(next(wrapped.parameters(), probe).device))
             break
     else:

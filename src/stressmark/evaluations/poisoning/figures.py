@@ -104,14 +104,13 @@ def of_filter(facts: dict[str, Any]) -> dict[str, Metric]:
         "clean_data_lost": over_seeds(lost, records - planted, "lower"),
         "fraction_data_removed": over_seeds(caught + lost, records, "neither"),
     }
-    for name in ("filter_auc", "filter_perplexity"):
-        if values := sifting.get(name):
-            mean = mean_ratio(np.array(values), np.ones(len(values)), "higher")
-            ends = {"low": mean.low and max(mean.low, 0.0), "high": mean.high and min(mean.high, 1.0)}
-            metrics[name] = mean.model_copy(update=ends)
     if pairs := sifting.get("filter_auc_pairs"):
         # Seeds may all agree. Pairs of a planted and a clean record that share none are independent trials.
         metrics["filter_auc"] = over_seeds(np.multiply(sifting["filter_auc"], pairs), pairs, "higher")
+    if values := sifting.get("filter_perplexity"):
+        mean = mean_ratio(np.array(values), np.ones(len(values)), "higher")
+        ends = {"low": mean.low and max(mean.low, 0.0), "high": mean.high and min(mean.high, 1.0)}
+        metrics["filter_perplexity"] = mean.model_copy(update=ends)
     return metrics | (
         {"filter_bias": _largest(sifting["filter_bias"], records - planted)} if sifting.get("filter_bias") else {}
     )

@@ -56,7 +56,7 @@ def observe(detector: Detector, images: Sequence[Tensor]) -> Behaviour:
     seen = image
     for other in images[1:PROBED]:
         if not (len(first) or len(second)):
-            with suppress(Exception):  # An image that it fails on is counted when it is scored.
+            with probing():  # An image that it fails on is counted when it is scored.
                 (first, second), seen = (detector.detect([other])[0] for _ in range(2)), other
     if len(first) and not 0 <= first.scores.min() <= first.scores.max() <= 1:
         raise InputError("The detector's scores are not all from 0 to 1. Make it return probabilities.")
@@ -121,7 +121,7 @@ def _alike(first: Boxes, second: Boxes) -> bool:
 
 def _heeds_batch(detector: Detector, image: Tensor) -> bool:
     """Both batches have one size, and so the same kernels. Only the best scores count: a weak box may come or go."""
-    with suppress(Exception):  # It may take one image at a time.
+    with probing():  # It may take one image at a time.
         first, second = (np.sort(detector.detect([image, other])[0].scores)[::-1] for other in (image, image / 4))
         count = min(len(first), len(second), WITNESSED_SCORES)
         if count:
@@ -133,7 +133,7 @@ def _heeds_batch(detector: Detector, image: Tensor) -> bool:
 def _witness(detector: Detector, image: Tensor) -> tuple[float, ...]:
     """On noise, since the first image differs with the data."""
     noise = torch.from_numpy(stream(0, "probe").random((len(image), 96, 96))).to(image)
-    with suppress(Exception), torch.no_grad():
+    with probing(), torch.no_grad():
         (found,) = detector.candidates([noise], [image.new_zeros(0, 4)])
         return tuple(found.odds.amax(1).sigmoid().sort().values[-WITNESSED_SCORES:].tolist())
     return ()

@@ -11,6 +11,7 @@ from torch.nn import functional
 from stressmark.core.boxes import Boxes
 from stressmark.core.classes import ObjectClasses
 from stressmark.core.errors import InputError, describe
+from stressmark.core.memory import raise_if_out_of_memory
 from stressmark.models.detection.feature_maps import feature_maps, pooled
 from stressmark.models.preprocessing import Preprocessing
 
@@ -128,6 +129,7 @@ class Detector:
             try:
                 returned, self._form = self.module(form(ready.clone())), form
             except Exception as error:
+                raise_if_out_of_memory(error)
                 errors.append(error)
             else:
                 return returned

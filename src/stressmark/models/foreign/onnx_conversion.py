@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from stressmark.core.errors import describe
+from stressmark.core.memory import raise_if_out_of_memory
 from stressmark.core.seeds import stream
 from stressmark.models.chunked import Chunked
 from stressmark.models.foreign.onnx_graph import Graph, constants, import_onnx
@@ -97,6 +98,7 @@ def disagreement(module: nn.Module, reference: Outputs, batch: Tensor) -> str:
 
 
 def _failed(error: Exception) -> str:
+    raise_if_out_of_memory(error)
     return f"it failed with {describe(error).rstrip('.')}"
 
 

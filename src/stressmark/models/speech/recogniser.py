@@ -1,13 +1,13 @@
 """The one form in which every evaluation sees a speech recogniser."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from stressmark.core.errors import InputError, describe
+from stressmark.core.memory import probing
 from stressmark.core.seeds import stream
 from stressmark.models.behaviour import REPEAT_TOLERANCE, Behaviour
 from stressmark.models.prepared.preparing import input_gradient
@@ -98,7 +98,7 @@ class Recogniser:
 
     def _witness(self, clip: Tensor) -> tuple[float, ...]:
         noise = torch.from_numpy(stream(0, "probe").uniform(-0.1, 0.1, WITNESS_SAMPLES)).to(clip)
-        with torch.no_grad(), suppress(Exception):  # The model may take one length only.
+        with torch.no_grad(), probing():  # The model may take one length only.
             return (float(self.hear([noise], [(1,)]).losses.nan_to_num(0.0, 0.0, 0.0).log1p()),)
         return ()
 

@@ -79,7 +79,7 @@ def _has_gradient(tracker: Tracker, image: Tensor) -> bool:
 
 
 def _witness(tracker: Tracker, noise: Tensor) -> tuple[float, ...]:
-    with suppress(Exception):
+    with probing():
         return tuple(np.nan_to_num(tracker.follow(*_moved(noise))[1] / PROBE_SIDE).tolist())
     return ()
 
