@@ -49,15 +49,15 @@ SMALL: dict[str, tuple[str, dict[str, int]]] = {
 
 
 def combination(config: Config) -> str:
-    attack, defence = config["attack"], config["defense"] or {"name": "none"}
+    attack, defense = config["attack"], config["defense"] or {"name": "none"}
     kwargs, target = attack["kwargs"], attack.get("targeted_labels", {})
     variety = (attack.get("type"), kwargs.get("attack_variant"), target.get("name") or target.get("scheme"))
     model = config["model"]["module"].removeprefix("armory.baseline_models.")
-    is_off = defence.get("type") == "PoisonFilteringDefence" and not config["adhoc"]["use_poison_filtering_defense"]
+    is_off = defense.get("type") == "PoisonFilteringDefence" and not config["adhoc"]["use_poison_filtering_defense"]
     parts = (
         config["scenario"]["module"].rpartition(".")[2],
         "/".join(filter(None, (attack["name"], *variety))),
-        ("perfect" if defence.get("kwargs", {}).get("perfect_filter") else defence["name"]) + "/off" * is_off,
+        ("perfect" if defense.get("kwargs", {}).get("perfect_filter") else defense["name"]) + "/off" * is_off,
         f"{model}{config['model']['name'].removeprefix('get_art_model')}{'/fit' * config['model']['fit']}",
     )
     return " ".join(parts)

@@ -138,13 +138,13 @@ def baddet() -> None:
     }
     names = ("attack_success_rate", "control_success_rate", "clean_map_50", "poison_recall", "clean_data_lost")
     with tempfile.TemporaryDirectory() as out:
-        for defences, seeds in (((), 3), (("spectral", "activation", "instahide", "random", "perfect"), 1)):
+        for defenses, seeds in (((), 3), (("spectral", "activation", "instahide", "random", "perfect"), 1)):
             for attack, plot in plots.items():
                 recipe = {
                     "epochs": 6,
                     "batch_size": 16,
                     "seeds": seeds,
-                    "defense": defences,
+                    "defense": defenses,
                     "threads": torch.get_num_threads(),
                 }
                 run = stressmark.poison(
@@ -152,8 +152,8 @@ def baddet() -> None:
                 )
                 for entry in run.evaluations:
                     shares = (one.value if (one := entry.metrics.get(name)) else None for name in names)
-                    defence = f"{entry.variant['defense'] or 'none'}, {seeds} seeds, {entry.status}"
-                    row(attack, defence, *("" if share is None else f"{share:.1%}" for share in shares))
+                    defense = f"{entry.variant['defense'] or 'none'}, {seeds} seeds, {entry.status}"
+                    row(attack, defense, *("" if share is None else f"{share:.1%}" for share in shares))
 
 
 def digits() -> Path:

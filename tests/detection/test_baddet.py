@@ -57,9 +57,9 @@ def test_a_backdoor_takes_hold_and_every_defence_runs(tmp_path):
         assert (len(features), (labels == -1).sum()) == (3 * len(TRAIN), len(TRAIN))
         return labels == 0
 
-    defences = ["perfect", by_class, "spectral", "activation", "random", "instahide"]
+    defenses = ["perfect", by_class, "spectral", "activation", "random", "instahide"]
     run = stressmark.poison(
-        tiny, TRAIN, TEST, attack="RMA", source=0, target=1, defense=defences, out=tmp_path / "run", **QUICK
+        tiny, TRAIN, TEST, attack="RMA", source=0, target=1, defense=defenses, out=tmp_path / "run", **QUICK
     )
     perfect, own, *_, plain = run.evaluations
     success, control, cured = (

@@ -14,7 +14,7 @@ from stressmark.compat.armory.flags import Flags
 from stressmark.compat.pepr.functions import FunctionSource
 from stressmark.compat.pepr.translation import is_runner_file
 from stressmark.core.errors import InputError
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note
 from stressmark.core.settings import tidy_key
 from stressmark.core.user_init import UserInit, UserInitError
 from stressmark.runner.plan import Plan
@@ -120,7 +120,7 @@ def _import_first(
         message = f"{place(('user_init', error.key))}: {error}"
         if not (checking and error.is_absent):
             raise InputError(message) from error
-        return [Finding(level="note", code="absent_code", message=message)]
+        return [note("absent_code", message)]
     return []
 
 

@@ -8,7 +8,7 @@ from stressmark.attacks.access import OFFERS, Access
 from stressmark.attacks.search import Search
 from stressmark.core.plurals import agreeing, counted
 from stressmark.core.registry import is_built_in
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, warning
 from stressmark.core.settings import Settings
 
 
@@ -89,4 +89,4 @@ class Attack(Settings, frozen=True):
             f"{self.kind}: {counted(steps, 'step')} of {length:g} {agreeing(steps, 'covers', 'cover')} {reach:g}, "
             f"short of the budget of {eps:g}, so the figure is too high. {remedy}, or take more steps."
         )
-        return [Finding(level="warning", code="budget_out_of_reach", message=message)]
+        return [warning("budget_out_of_reach", message)]

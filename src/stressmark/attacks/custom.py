@@ -15,7 +15,7 @@ from stressmark.attacks.search import Search
 from stressmark.core.errors import InputError
 from stressmark.core.packing import Packing, pack
 from stressmark.core.registry import ATTACKS
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, warning
 
 THREAT_ARGUMENTS = ("eps", "norm", "target", "low", "high")
 
@@ -115,7 +115,7 @@ class Custom(Attack, frozen=True):
             f"{self.kind} has no parameter named target, so it was not told the class to reach, and the figure is "
             "probably too high. Add that parameter, and aim at it."
         )
-        return [Finding(level="warning", code="target_unknown", message=message)]
+        return [warning("target_unknown", message)]
 
     def _knows_target(self) -> bool:
         return "target" in _wanted(self._function(), {})

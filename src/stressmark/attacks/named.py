@@ -19,7 +19,7 @@ from stressmark.attacks.optimisers.rules import FixedSteps
 from stressmark.attacks.search import Search
 from stressmark.core.plurals import counted
 from stressmark.core.registry import ATTACKS
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note, warning
 from stressmark.core.settings import Count, Positive
 from stressmark.tasks.classification.objectives import (
     Loss,
@@ -71,7 +71,7 @@ class BIM(Attack, frozen=True):
         findings = self.about_reach(self.steps, self.rule(eps).length, eps, "Leave step_size out")
         if self.step_size and self.step_share:
             message = f"{self.kind}: step_share had no effect, since step_size is given. Leave one of them out."
-            findings.append(Finding(level="warning", code="setting_ignored", message=message))
+            findings.append(warning("setting_ignored", message))
         return findings
 
 
@@ -152,7 +152,7 @@ class APGDRatio(APGD, frozen=True):
         message = (
             f"{self.kind}: DLR is not defined for {scene.classes} classes, so the logit margin was used in its place."
         )
-        return [Finding(level="note", code="loss_replaced", message=message)]
+        return [note("loss_replaced", message)]
 
     def _too_few(self, scene: Scene) -> bool:
         return scene.classes < classes_for_logit_ratio(self.aimed or scene.targeted)

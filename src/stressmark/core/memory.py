@@ -9,7 +9,7 @@ from typing import TypeVar
 import torch
 
 from stressmark.core.plurals import counted
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note
 
 # Torch's allocator for the CPU, cuDNN, cuBLAS and ONNX Runtime raise errors of no class of their own.
 _SIGNS = ("out of memory", "can't allocate memory", "not enough memory", "failed to allocate memory", "_alloc_failed")
@@ -84,4 +84,4 @@ def about_halving(batch_size: int) -> Finding:
         "batch size, and so does batch norm in a training. To repeat the figures on another machine, set a batch "
         "size that fits."
     )
-    return Finding(level="note", code="out_of_memory", message=message)
+    return note("out_of_memory", message)

@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from stressmark.core.plurals import agreeing, counted
-from stressmark.core.results import Finding, Level, Metric, Status
+from stressmark.core.results import Finding, Level, Metric, Status, warning
 from stressmark.models.behaviour import Behaviour
 
 # With more samples than this not evaluated, the figure says more about the fault than about the model.
@@ -41,7 +41,7 @@ def about_accuracy(accuracy: float, classes: int, what: str = "Clean accuracy") 
             "wrong normalisation (--mean, --std), a label order that is not the model's (--class-names), and "
             "weights that were not loaded (--weights)."
         )
-        yield Finding(level="warning", code="near_chance", message=message)
+        yield warning("near_chance", message)
 
 
 def about_detections(precision: Metric) -> Iterator[Finding]:
@@ -51,7 +51,7 @@ def about_detections(precision: Metric) -> Iterator[Finding]:
             "(--box-format), class ids that are not the model's (--class-offset, --class-names), and weights that "
             "were not loaded (--weights)."
         )
-        yield Finding(level="warning", code="near_chance", message=message)
+        yield warning("near_chance", message)
 
 
 def about_batches(behaviour: Behaviour) -> Iterator[Finding]:

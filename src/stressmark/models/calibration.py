@@ -12,7 +12,7 @@ from torch import Tensor
 
 from stressmark.core.errors import InputError
 from stressmark.core.memory import halving, probing
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note
 from stressmark.core.seeds import stream
 from stressmark.models.outputs import Scale, in_unit_range, sums_to_one
 from stressmark.models.squashing import Squashed
@@ -94,7 +94,7 @@ def explain(reading: Reading, width: int, declared: str) -> list[Finding]:
             "The model returns labels. Without class names, those beyond the data's are counted as one class. With "
             "them, one that has no name is no answer."
         )
-        return [Finding(level="note", code="label_outputs", message=message)]
+        return [note("label_outputs", message)]
     findings = []
     if width == 1:
         kind, threshold = ("logit", 0) if reading.scale == "logits" else ("probability", 0.5)
@@ -110,5 +110,5 @@ def explain(reading: Reading, width: int, declared: str) -> list[Finding]:
             else "Attacks use them on a log scale, which has no gradient where they saturate. Return logits if you can."
         )
         message = f"The model returns {reading.scale.replace('_', '-')}. {method}"
-        findings.append(Finding(level="note", code="probability_outputs", message=message))
+        findings.append(note("probability_outputs", message))
     return findings

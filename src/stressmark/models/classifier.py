@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from stressmark.core.errors import InputError, describe
 from stressmark.core.memory import raise_if_out_of_memory
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note
 from stressmark.core.seeds import seeded_globals
 from stressmark.models.calibration import Reading, decide, explain
 from stressmark.models.foreign.adapter import Adapter
@@ -123,7 +123,7 @@ class Classifier(nn.Module):
             self.reading = decide(rows, squashed, self.outputs, batch, self._rows)
         self.findings = [*adapting, *explain(self.reading, width, self.outputs)]
         if self.viewing and batch.ndim == 5 and not self._viewing_is_stated:
-            self.findings.append(Finding(level="note", code="video_input", message=FORMS[self.viewing.form]))
+            self.findings.append(note("video_input", FORMS[self.viewing.form]))
         classes = max(width, 2)
         if self.gives_labels:
             # One more, for any class that the data does not have.

@@ -12,7 +12,7 @@ from stressmark.core.errors import InputError, describe
 from stressmark.core.maite import follows_maite
 from stressmark.core.references import importable, load_reference, reference_file
 from stressmark.core.registry import MODELS
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note, warning
 from stressmark.models.foreign.keras_backend import is_keras, keras_on_torch
 from stressmark.models.foreign.keras_model import KerasModel
 from stressmark.models.from_maite import from_maite
@@ -40,7 +40,7 @@ def from_live(spec: ModelSpec) -> Source:
     parts = [] if is_keras(spec.source) else reachable(source.module)  # Keras is told its mode on each call.
     if any(getattr(part, "training", False) for part in parts if isinstance(part, nn.Module)):
         message = "The model came in train mode. It is evaluated in eval mode, and handed back as it came."
-        source.findings.append(Finding(level="note", code="train_mode", message=message))
+        source.findings.append(note("train_mode", message))
     return source
 
 
@@ -129,4 +129,4 @@ def _unless_weights(spec: ModelSpec) -> list[Finding]:
     if spec.weights is not None:
         return []
     message = "No weights were given. Unless the model's code loads its own, it is untrained: pass --weights FILE."
-    return [Finding(level="warning", code="no_weights", message=message)]
+    return [warning("no_weights", message)]

@@ -14,7 +14,7 @@ from stressmark.core.errors import InputError, listed
 from stressmark.core.hashing import digest
 from stressmark.core.limits import check_zip
 from stressmark.core.references import is_reference
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, warning
 from stressmark.core.seeds import seeded_globals
 from stressmark.data.audio import Hearing
 from stressmark.data.class_files import read_class_names
@@ -218,7 +218,7 @@ def _less_head(checkpoint: Checkpoint, source: Source) -> Checkpoint:
     misfits = [name for name, one in tensors.items() if own.get(bare_name(name), one).shape != one.shape]
     if misfits:
         message = f"These tensors have another shape in {checkpoint.path.name}, and start anew: {listed(misfits)}."
-        source.findings.append(Finding(level="warning", code="new_head", message=message))
+        source.findings.append(warning("new_head", message))
     return replace(checkpoint, tensors=tensors | {name: own[bare_name(name)] for name in misfits})
 
 

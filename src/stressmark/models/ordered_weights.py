@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from stressmark.core.errors import InputError, describe, import_extra
 from stressmark.core.files import require_file
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, warning
 
 _DARKNET = re.compile(r".*\.(weights|(?P<backbone>conv\.\d+))")
 DARKNET_HEADER = 20
@@ -30,7 +30,7 @@ def load_in_order(module: nn.Module, path: Path) -> list[Finding]:
             _from_keras(layers, path)
         elif left := _from_darknet(layers, path, may_end=bool(darknet["backbone"])):
             message = f"{path.name} holds a backbone, so the last {left} convolutions are untrained."
-            return [Finding(level="warning", code="new_head", message=message)]
+            return [warning("new_head", message)]
     return []
 
 

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from stressmark.core.errors import InputError, describe, listed
 from stressmark.core.files import require_file
 from stressmark.core.limits import check_zip
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, warning
 from stressmark.core.settings import Numbers
 
 Format = Literal["safetensors", "torchscript", "exported", "other"]
@@ -202,7 +202,7 @@ def check_normalisation(
         if neutral
         else f"a normalisation that this run does not use. Unless the model applies it itself, pass {flags}"
     )
-    return [Finding(level="warning", code="normalisation_mismatch", message=message)]
+    return [warning("normalisation_mismatch", message)]
 
 
 def _numbers(text: str) -> tuple[float, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from stressmark.core.results import LEVELS, Entry, Finding, Level, Results
+from stressmark.core.results import LEVELS, Entry, Finding, Level, Results, warning
 from stressmark.reporting import figures, wording
 
 QUESTIONS = {
@@ -124,4 +124,4 @@ def _too_few(entry: Entry) -> Iterator[Finding]:
         message = f"The {label} could be anywhere from {figures.interval(name, metric)}."
     else:
         return
-    yield Finding(level="warning", code="wide_interval", message=message)
+    yield warning("wide_interval", message)

@@ -37,7 +37,7 @@ def label(entry: Entry, name: str) -> str:
 def outcome(entry: Entry, name: str) -> str:
     names = (name, "control_success_rate", "clean_map_50", "control_map_50")
     success, control, precision, reference = (value(one, entry.metrics[one]) for one in names)
-    start = f"Defended by {defence}, the" if (defence := entry.variant["defense"]) else "The"
+    start = f"Defended by {defense}, the" if (defense := entry.variant["defense"]) else "The"
     return (
         f"{start} detector obeys {success} of the triggers on {counted(entry.metrics[name].n, 'image')}, against "
         f"{control} with clean training data. Its mAP at IoU 0.5 is {precision}, against {reference}."

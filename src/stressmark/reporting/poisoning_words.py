@@ -52,13 +52,13 @@ def defenses_by_attack(entries: Sequence[Entry]) -> list[list[str]]:
         columns.setdefault((entry.group, entry.variant["fraction"]), {})[entry.variant["defense"]] = entry
     if len(columns) < 2:
         return []
-    plain, defences = [one[None] for one in columns.values()], itertools.chain([None], *columns.values())
+    plain, defenses = [one[None] for one in columns.values()], itertools.chain([None], *columns.values())
     return [
         ["Defence", *(f"{one.name}, {100 * one.variant['fraction']:g}%" for one in plain)],
         ["clean control", *(_cell(one, "control_success_rate", "control_accuracy") for one in plain)],
         *(
             [name or "undefended", *(_cell(one.get(name), *HEADLINES, "clean_accuracy") for one in columns.values())]
-            for name in dict.fromkeys(defences)
+            for name in dict.fromkeys(defenses)
         ),
     ]
 
@@ -74,7 +74,7 @@ def _cell(entry: Entry | None, *names: str) -> str:
 def outcome(entry: Entry, name: str) -> str:
     names = (name, "control_success_rate", "clean_accuracy", "control_accuracy")
     success, control, accuracy, reference = (value(one, entry.metrics[one]) for one in names)
-    model = f"Defended by {defence}, the model" if (defence := entry.variant["defense"]) else "The model"
+    model = f"Defended by {defense}, the model" if (defense := entry.variant["defense"]) else "The model"
     aimed = "chosen samples" if entry.details["trigger"] is None else "samples with the trigger"
     return (
         f"{model} reads {success} of the {entry.metrics[name].n:,} {aimed} as class "

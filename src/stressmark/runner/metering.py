@@ -12,7 +12,7 @@ from stressmark.core.meters import Meter
 from stressmark.core.plain import as_array, strict, unpacked
 from stressmark.core.probes import Heard, get_hub
 from stressmark.core.references import load_reference
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, warning
 from stressmark.core.user_init import initialised
 from stressmark.core.writers import ResultsWriter
 from stressmark.evaluations.base import EvaluationSettings, Figures, MeterSettings, Unit
@@ -106,7 +106,7 @@ def _unheard(meter: Meter) -> Finding:
         f'The meter "{meter.name}" measured nothing: {listed(meter.get_arg_names())} did not all get a value in one '
         "batch. Check the names of the probes and of the stages."
     )
-    return Finding(level="warning", code="meter_unheard", message=message)
+    return warning("meter_unheard", message)
 
 
 def _code_of(meter: Meter) -> str:

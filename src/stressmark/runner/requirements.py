@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from stressmark.core.errors import InputError, listed, suggest
-from stressmark.core.results import Check, Entry, Finding
+from stressmark.core.results import Check, Entry, warning
 from stressmark.core.settings import format_budget, parse_number, tidy_key
 
 COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
@@ -99,9 +99,8 @@ def check_all(requirements: Sequence[Requirement], entries: Sequence[Entry]) -> 
         found = {at: check for at, entry in enumerate(entries) if (check := requirement.check(entry))}
         checks += found.values() or [_unapplied(requirement, entries)]
         for at in (at for at, check in found.items() if check.caution):
-            message = f'"{requirement.text}": {found[at].caution}.'
-            warning = Finding(level="warning", code="weak_requirement", message=message)
-            entries[at] = entries[at].model_copy(update={"findings": [*entries[at].findings, warning]})
+            caution = warning("weak_requirement", f'"{requirement.text}": {found[at].caution}.')
+            entries[at] = entries[at].model_copy(update={"findings": [*entries[at].findings, caution]})
     return entries, checks
 
 

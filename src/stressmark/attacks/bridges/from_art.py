@@ -15,7 +15,7 @@ from stressmark.attacks.bridges.base import ORDERS, Bridge
 from stressmark.attacks.custom import CountedModel
 from stressmark.attacks.search import Search
 from stressmark.core.errors import InputError, import_extra
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note
 
 ON_PROBABILITIES = ("NewtonFool", "SimBA", "VirtualAdversarialMethod", "ZooAttack")
 # These fit one change to all the samples that they are given.
@@ -59,7 +59,7 @@ class ArtAttack(Bridge, frozen=True):
         if scene.targeted or not self._aims():
             return []
         message = f"{self.kind} is targeted, so it aimed at the likeliest wrong class. Any wrong answer counts."
-        return [Finding(level="note", code="target_chosen", message=message)]
+        return [note("target_chosen", message)]
 
     def propose(self, model: CountedModel, batch: Tensor, labels: Tensor, threat: dict[str, Any]) -> Any:
         network = nn.Sequential(model, *([nn.Softmax(1)] if self.name in ON_PROBABILITIES else []))

@@ -18,7 +18,7 @@ from stressmark.attacks.threats.ball import Ball
 from stressmark.attacks.threats.flickering import Flickers
 from stressmark.core.plurals import counted
 from stressmark.core.registry import ATTACKS
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, warning
 from stressmark.core.settings import Count, NonNegative, Positive
 from stressmark.tasks.classification.goal import Goal
 from stressmark.tasks.classification.objectives import cross_entropy
@@ -91,7 +91,7 @@ class Flicker(Attack, frozen=True):
             "flicker: its penalty holds the offsets back, most of all on a confident model, so a survivor may fall to "
             "another flicker of the same size. For a figure at a stated size, give --eps and no beta_0."
         )
-        return [*short, Finding(level="warning", code="penalised", message=message)]
+        return [*short, warning("penalised", message)]
 
     def _weight(self, eps: float) -> float:
         return float(eps >= 1) if self.beta_0 is None else self.beta_0

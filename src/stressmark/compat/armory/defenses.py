@@ -40,39 +40,39 @@ class Defense:
 
 
 def read_defense(config: Config) -> Defense:
-    block, defence = config.defense, Defense()
+    block, defense = config.defense, Defense()
     if not block.values:
-        return defence
+        return defense
     kind, kwargs = block.need("type", Type), block.block("kwargs")
     augmentations = block.block("data_augmentation", nullable=True)
     for inner in map(augmentations.block, augmentations.values):
         inner.take("type", Literal["Preprocessor"])
-        _preprocessor(config, inner, inner.block("kwargs"), defence)
+        _preprocessor(config, inner, inner.block("kwargs"), defense)
     if kind == "Transformer":
         raise block.fault("type", "Armory never ran a Transformer. Make the change in the model's function.")
     if kind == "PoisonFilteringDefence" and config.kind.task != "poisoning":
         raise block.fault("type", "a filter is for poisoning scenarios. Use a Preprocessor, or null.")
     if kind == "Preprocessor":
-        _preprocessor(config, block, kwargs, defence)
+        _preprocessor(config, block, kwargs, defense)
     elif kind == "Postprocessor":
-        defence.after = _own(config, block, kwargs)
+        defense.after = _own(config, block, kwargs)
     elif kind == "Trainer":
         if build := config.part(block, TRAINERS, "trainer"):
-            defence.recipe = build(config, kwargs)
+            defense.recipe = build(config, kwargs)
         else:
             find_augmentation(config, kwargs)
-            defence.trainer = _own(config, block, kwargs)
+            defense.trainer = _own(config, block, kwargs)
     elif kwargs.take("perfect_filter", bool):
         block.take("module"), block.take("name")
         kwargs.idle("The perfect filter takes the place of the one that is named, as in Armory.", *kwargs.rest())
-        defence.filter = {"kind": "perfect"}
+        defense.filter = {"kind": "perfect"}
     elif block.values.get("module", "") in (None, "null"):
         raise kwargs.fault("perfect_filter", "the module is null, so this must be true. Set it, or name a filter.")
     elif build := config.part(block, FILTERS, "filter"):
-        defence.filter = build(config, kwargs)
+        defense.filter = build(config, kwargs)
     else:
-        defence.filter = {"kind": OWN_FILTER, "args": {"defense": config.code(block), "kwargs": kwargs.rest()}}
-    return defence
+        defense.filter = {"kind": OWN_FILTER, "args": {"defense": config.code(block), "kwargs": kwargs.rest()}}
+    return defense
 
 
 def find_augmentation(config: Config, kwargs: Block) -> None:
@@ -90,11 +90,11 @@ def _own(config: Config, block: Block, kwargs: Block) -> dict[str, Any]:
     return {key: value for key, value in given.items() if value}
 
 
-def _preprocessor(config: Config, block: Block, kwargs: Block, defence: Defense) -> None:
+def _preprocessor(config: Config, block: Block, kwargs: Block, defense: Defense) -> None:
     if (known := config.part(block, STAGES, "preprocessor")) is None:
         # Where the config does not say when it acts, the object does.
         own = _own(config, block, kwargs)
-        for stages, key in ((defence.predicting, "apply_predict"), (defence.fitting, "apply_fit")):
+        for stages, key in ((defense.predicting, "apply_predict"), (defense.fitting, "apply_fit")):
             if kwargs.take(key, bool, True):
                 stages.append({"kind": OWN_STAGE, "args": own | ({"fitting": True} if key == "apply_fit" else {})})
         return
@@ -103,9 +103,9 @@ def _preprocessor(config: Config, block: Block, kwargs: Block, defence: Defense)
     kwargs.idle(RUNNING, "verbose")
     kwargs.idle(ONE_LAYOUT, "channels_first", "dtype", "clip_values")
     stage = build(kwargs)
-    defence.fitting += [stage] * kwargs.take("apply_fit", bool, at_fit)
+    defense.fitting += [stage] * kwargs.take("apply_fit", bool, at_fit)
     if kwargs.take("apply_predict", bool, at_predict):
-        defence.predicting.append(stage)
+        defense.predicting.append(stage)
     else:
         kwargs.warn(
             "apply_predict", "This is false, so the stage is not there when the model is tested.", "setting_note"

@@ -36,7 +36,7 @@ CHECK_RECORDS, CHECK_IMAGES_WITH_BOXES, CHECK_FRACTION = 1024, 32, 0.5
 NEAR_LEVEL = 0.05
 
 
-def read_poisoning(config: Config, data: Data, model: Model, defence: Defense) -> Poisoning:
+def read_poisoning(config: Config, data: Data, model: Model, defense: Defense) -> Poisoning:
     adhoc, flags, block = config.adhoc, config.flags, config.attack
     for key in ("adhoc", "attack"):
         if not config.root.values.get(key):
@@ -63,7 +63,7 @@ def read_poisoning(config: Config, data: Data, model: Model, defence: Defense) -
         data.trained["limit"] = CHECK_IMAGES_WITH_BOXES if variety == "baddet" else CHECK_RECORDS
         if all(aim.get("row") is None for aim in settings.get("aims", ())):
             data.tested["limit"] = data.trained["limit"]
-    return settings | _training(config, data, model, defence) | _bias(config, data)
+    return settings | _training(config, data, model, defense) | _bias(config, data)
 
 
 def _about_scenario(config: Config, attack: Block) -> None:
@@ -86,25 +86,25 @@ def _about_scenario(config: Config, attack: Block) -> None:
         config.model.note("fit_kwargs", "Poisoning takes its epochs and batch size from adhoc, as in Armory.")
 
 
-def _training(config: Config, data: Data, model: Model, defence: Defense) -> Poisoning:
+def _training(config: Config, data: Data, model: Model, defense: Defense) -> Poisoning:
     adhoc, chosen = config.adhoc, list[dict[str, Any]]()
     if model.recipe is None:
         raise config.model.fault("module", "this model cannot be trained, and so not poisoned. Name another.")
     recipe = model.recipe | {"schedule": "constant", "epochs": config.steps(adhoc.need("train_epochs", Count))}
     recipe["batch_size"] = adhoc.take("fit_batch_size", Count, data.batch_size)
     is_filtered = adhoc.take("use_poison_filtering_defense", bool)
-    if is_filtered and not defence.filter and not config.own_scenario:
+    if is_filtered and not defense.filter and not config.own_scenario:
         adhoc.warn("use_poison_filtering_defense", "defense names no PoisonFilteringDefence, so nothing is filtered.")
-    if is_filtered is not False and defence.filter:
-        chosen.append(defence.filter)
-    elif defence.filter:
+    if is_filtered is not False and defense.filter:
+        chosen.append(defense.filter)
+    elif defense.filter:
         adhoc.warn("use_poison_filtering_defense", "This is false, so the filter under defense does not run.")
-    elif defence.trainer:
+    elif defense.trainer:
         raise config.defense.fault("module", "a trainer of your own cannot be poisoned here. Subclass Poison for it.")
-    elif (mixing := defence.recipe.get("mixing")) and mixing["count"] == 2:
+    elif (mixing := defense.recipe.get("mixing")) and mixing["count"] == 2:
         chosen.append({"kind": "instahide", "value": mixing["noise"]})
     else:
-        recipe |= defence.recipe
+        recipe |= defense.recipe
     return {"recipe": recipe, "defense": chosen}
 
 

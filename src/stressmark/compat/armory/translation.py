@@ -67,19 +67,19 @@ class Translation:
 
 def translate(config: Config) -> Translation:
     plan, data = _running(config), Data(config)
-    model, defence, exported = read_model(config, data), read_defense(config), _exported(config)
+    model, defense, exported = read_model(config, data), read_defense(config), _exported(config)
     if config.kind.task == "poisoning":
-        evaluations, metrics, further = [read_poisoning(config, data, model, defence)], Metrics(), {}
+        evaluations, metrics, further = [read_poisoning(config, data, model, defense)], Metrics(), {}
         plan["seed"] = config.adhoc.need("split_id", Whole)
-        _surround(config, model, defence.fitting, defence.predicting, defence)
+        _surround(config, model, defense.fitting, defense.predicting, defense)
         if exported != 0:
             plan["keep_examples"] = "all" if exported is None else exported * data.batch_size
     else:
         attacking, metrics = Attacking(config, data, model), read_metrics(config)
-        shared = {"kind": "evasion", "defense": [defence.predicting] if defence.predicting else None}
+        shared = {"kind": "evasion", "defense": [defense.predicting] if defense.predicting else None}
         evaluations = [shared | one | _for_metrics(config, metrics) for one in attacking.evaluations]
         further = {"threshold": attacking.threshold, "skips_attack": attacking.skips_attack}
-        plan |= _fitting(config, data, model, defence)
+        plan |= _fitting(config, data, model, defense)
         if exported is None or needs_examples(config, metrics):
             plan["keep_examples"] = "all"
     tags = {"description": config.description} if config.description else {}
@@ -182,41 +182,41 @@ def _for_metrics(config: Config, metrics: Metrics) -> dict[str, Any]:
     return {"entailment": True}
 
 
-def _fitting(config: Config, data: Data, model: Model, defence: Defense) -> dict[str, Any]:
+def _fitting(config: Config, data: Data, model: Model, defense: Defense) -> dict[str, Any]:
     block, kwargs = config.model, config.model.block("fit_kwargs")
     if not block.take("fit", bool):
         if kwargs.rest():
             block.note("fit_kwargs", "fit is false, so nothing is trained.")
-        if defence.fitting and config.defense.values.get("kwargs", {}).get("apply_fit"):
+        if defense.fitting and config.defense.values.get("kwargs", {}).get("apply_fit"):
             config.defense.note("kwargs", "model.fit is false, so apply_fit has no effect.")
-        if defence.recipe or defence.trainer:
+        if defense.recipe or defense.trainer:
             config.defense.warn("type", "model.fit is false, so the trainer does not run, and there is no defence.")
         if "weights" not in model.block and model.block["source"].startswith("builtin:"):
             block.warn("weights_file", "There are no weights and fit is false, so the model is untrained.", "untrained")
-        _surround(config, model, [], [], defence)
+        _surround(config, model, [], [], defense)
         return {}
     if model.recipe is None or config.kind.task != "classification":
         raise block.fault(
             "fit", "only classifiers are trained in an evasion scenario. Give weights, and set it to false."
         )
     epochs, size = config.steps(kwargs.need("nb_epochs", Count)), kwargs.take("fit_batch_size", Count, data.batch_size)
-    recipe = model.recipe | defence.recipe | {"epochs": epochs, "batch_size": size, "schedule": "constant"}
+    recipe = model.recipe | defense.recipe | {"epochs": epochs, "batch_size": size, "schedule": "constant"}
     records = data.trained | ({"limit": max(size, 2)} if config.flags.check else {})
     kwargs.idle("Progress is Stressmark's own.", "verbose")
-    _surround(config, model, defence.fitting, [], defence)
-    if defence.trainer is None:
+    _surround(config, model, defense.fitting, [], defense)
+    if defense.trainer is None:
         kwargs.unread("Our trainer runs in place of the estimator's, so this has no effect.")
         return {"training": recipe | {"data": records, "validation": 0}}
     config.defense.note("type", "Your trainer runs each time that the model is loaded, and cannot be resumed.")
     given = {"nb_epochs": epochs, "batch_size": size} | kwargs.rest()
-    args = {"model": model.block, "trainer": defence.trainer, "data": records, "recipe": recipe, "fit_kwargs": given}
+    args = {"model": model.block, "trainer": defense.trainer, "data": records, "recipe": recipe, "fit_kwargs": given}
     model.block = {"source": f"{OWN_MODELS}:trained", "args": args}
     return {}
 
 
-def _surround(config: Config, model: Model, fitting: list[Any], predicting: list[Any], defence: Defense) -> None:
+def _surround(config: Config, model: Model, fitting: list[Any], predicting: list[Any], defense: Defense) -> None:
     """Build into the model the stages that a plan has no other place for."""
-    parts = {"fitting": fitting, "predicting": predicting, "after": defence.after}
+    parts = {"fitting": fitting, "predicting": predicting, "after": defense.after}
     if not any(parts.values()):
         return
     if config.kind.task not in ("classification", "poisoning") or config.kind.variety in ("video", "baddet"):

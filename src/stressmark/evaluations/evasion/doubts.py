@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stressmark.core.plurals import agreeing, counted
-from stressmark.core.results import Finding, Level
+from stressmark.core.results import Finding, Level, note, warning
 from stressmark.evaluations.evasion.arms import Arm
 from stressmark.evaluations.findings import about_accuracy, about_failures
 from stressmark.store.tables import Columns
@@ -51,7 +51,7 @@ class Doubts:
                 f"The scores have an extreme scale: the typical margin is {typical:.3g}. The built-in attacks use "
                 "losses that work at any scale, but plain cross-entropy, as in other tools, may have no gradient."
             )
-            yield Finding(level="note", code="extreme_scale", message=message)
+            yield note("extreme_scale", message)
 
     def about_attacks(self, *, unbounded: bool) -> Iterator[Finding]:
         """`unbounded` says that the budget lets every input become any other."""
@@ -105,22 +105,22 @@ class Doubts:
         for code, rival in (("black_box_better", "A search without gradients"), ("noise_better", "Random noise")):
             if signals[code]:
                 message = f"{rival} got further than the model's own gradients on some samples, so those mislead."
-                yield Finding(level="warning", code=code, message=message)
+                yield warning(code, message)
         if signals["labels_better"]:
             message = "A search on labels alone broke samples that the scores had not led to, so auto went on with it."
-            yield Finding(level="warning", code="labels_better", message=message)
+            yield warning("labels_better", message)
         if signals["scores_altered"]:
             message = (
                 "The scores are not the network's own logits, so those were attacked too. The model judged every "
                 "example."
             )
-            yield Finding(level="note", code="scores_altered", message=message)
+            yield note("scores_altered", message)
         if transferred := (self.samples["success"] & (self.samples["attack"] == "transferred")).sum():
             message = (
                 f"Examples from the undefended model broke {counted(transferred, 'sample')} that the adaptive attack "
                 "had left, so the gradients through the defence mislead. Each is counted."
             )
-            yield Finding(level="warning", code="transfer_better", message=message)
+            yield warning("transfer_better", message)
         if signals["missed"] or signals["misled"]:
             yield self._outdone()
         if signals["no_better_than_chance"]:
@@ -156,7 +156,7 @@ class Doubts:
                 "The gradients were missing or misled, so auto escalated on "
                 f"{counted(self.signals['escalated'], 'sample')} to: {tried}."
             )
-            yield Finding(level="note", code="escalated", message=message)
+            yield note("escalated", message)
 
     def _searches(self, unbounded: bool) -> Iterator[Finding]:
         samples, survivors, access = self.samples, self._survivors, self.arm.access
@@ -201,12 +201,12 @@ class Doubts:
                 f"The second half of the queries still shrank the smallest example of {counted(closing, 'sample')} by "
                 "a tenth or more, so more would lower the figure. Raise --queries."
             )
-            yield Finding(level="warning", code="unfinished", message=message)
+            yield warning("unfinished", message)
         elif self.signals["unfinished"]:
             message = (
                 "The attack was still gaining ground when it stopped, so the figure may be too high. Raise --steps."
             )
-            yield Finding(level="warning", code="unfinished", message=message)
+            yield warning("unfinished", message)
 
     def _surrogate(self) -> Iterator[Finding]:
         tried, right, fooled = (self.signals[name] for name in ("transferred", "surrogate_right", "surrogate_fooled"))

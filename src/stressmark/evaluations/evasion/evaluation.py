@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from stressmark.core.errors import InputError
 from stressmark.core.registry import EVALUATIONS
-from stressmark.core.results import Cost, Finding
+from stressmark.core.results import Cost, Finding, warning
 from stressmark.evaluations.base import Context, Evaluation, EvaluationSettings, Figures, Unit, least_prepared
 from stressmark.evaluations.evasion.arms import Arm, arms_of
 from stressmark.evaluations.evasion.doubts import Doubts
@@ -224,7 +224,7 @@ class Evasion(Evaluation):
         )
         if settings.smoke_test:
             message = "The self-checks were left out, so an attack that failed would pass for robustness."
-            yield Finding(level="warning", code="smoke_test", message=message)
+            yield warning("smoke_test", message)
         if partial:
             yield about_time(len(samples["index"]))
         yield from about_model(arm, subject, chosen=chosen)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from stressmark.core.errors import InputError, listed
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, warning
 from stressmark.evaluations.evasion.settings import OF_SPEECH, EvasionSettings
 from stressmark.evaluations.findings import about_failures
 from stressmark.evaluations.subject import Subject
@@ -37,4 +37,4 @@ def about_margins(samples: Columns) -> Iterator[Finding]:
             "Every sample has a negative margin with no change. Check the task's sign, the truth, the normalisation "
             "(--mean, --std) and the weights (--weights)."
         )
-        yield Finding(level="warning", code="near_chance", message=message)
+        yield warning("near_chance", message)

@@ -23,7 +23,7 @@ def about_time(samples: int) -> Finding:
         f"The time budget ran out, so this figure, on {counted(samples, 'sample')}, comes from unfinished attacks and "
         "meets no requirement. Run the same command with more time."
     )
-    return Finding(level="warning", code="partial", message=message)
+    return warning("partial", message)
 
 
 def about_budget(threat: Threat, eps: float | None, data: Selection) -> Iterator[Finding]:
@@ -36,10 +36,10 @@ def _audio_budget(threat: Threat, eps: float) -> Iterator[Finding]:
     if eps < DROWNING_SNR if is_snr else eps >= DROWNING_EPS:
         hint = "An SNR is in dB, such as 30." if is_snr else f"If you mean 16-bit levels, write {eps:g}/32768."
         message = f"eps {eps:g} allows a change as loud as ordinary speech, which no model can withstand. {hint}"
-        yield Finding(level="warning", code="huge_budget", message=message)
+        yield warning("huge_budget", message)
     elif eps > SILENT_SNR if is_snr else 0 < eps < threat.domain.level:
         message = f"eps {eps:g} is less than one 16-bit level, so rounding leaves little or nothing of a change."
-        yield Finding(level="warning", code="tiny_budget", message=message)
+        yield warning("tiny_budget", message)
 
 
 def _budget(threat: Threat, eps: float, data: Selection) -> Iterator[Finding]:
@@ -51,16 +51,16 @@ def _budget(threat: Threat, eps: float, data: Selection) -> Iterator[Finding]:
     ):
         hint = f" If you mean grey levels, write {eps:g}/255." if width == 1 else ""
         message = f"eps {eps:g} can turn any input into plain grey, so no model can withstand it.{hint}"
-        yield Finding(level="warning", code="huge_budget", message=message)
+        yield warning("huge_budget", message)
     if threat.domain.quantized and 0 < eps < width / 255 * (1 - 1e-6) and threat.norm != "l0":
         message = f"eps {eps:g} is less than one level, {width / 255:g}, so the 8-bit threat allows no change at all."
-        yield Finding(level="warning", code="tiny_budget", message=message)
+        yield warning("tiny_budget", message)
     elif width >= 255 and 0 < eps < 0.5 and len(data.shapes[0]) > 1:
         message = (
             f"eps {eps:g} is less than half a grey level for images in [{data.low:g}, {data.high:g}]. Budgets are in "
             f"the input's own units: the usual equivalent is {eps * width:g}."
         )
-        yield Finding(level="warning", code="tiny_budget", message=message)
+        yield warning("tiny_budget", message)
 
 
 def about_attacks(arm: Arm, threat: Threat, eps: float | None, subject: Subject) -> Iterator[Finding]:
@@ -71,7 +71,7 @@ def about_attacks(arm: Arm, threat: Threat, eps: float | None, subject: Subject)
         message = (
             "Only flicker was allowed, so the figure says nothing of other changes of that size. For those, use auto."
         )
-        yield Finding(level="note", code="flicker_only", message=message)
+        yield note("flicker_only", message)
     else:
         yield from about_choice(arm)
     if threat.target is not None:
@@ -79,7 +79,7 @@ def about_attacks(arm: Arm, threat: Threat, eps: float | None, subject: Subject)
             "The attack aimed at one class, so robust accuracy counts only the errors that it met on the way. "
             "For robust accuracy against any error, run without a target."
         )
-        yield Finding(level="note", code="targeted", message=message)
+        yield note("targeted", message)
 
 
 def about_choice(arm: Arm) -> Iterator[Finding]:
@@ -104,27 +104,27 @@ def about_model(arm: Arm, subject: Subject, *, chosen: bool) -> Iterator[Finding
             f"The {'model' if behaviour.random else stage} is random. Attacks average over {arm.model.draws} draws "
             f"(EOT), and each figure is {judged} that no attack has seen."
         )
-        yield Finding(level="note", code="random_model", message=message)
+        yield note("random_model", message)
     yield from about_batches(behaviour)
     if not behaviour.differentiable and access.knowledge == "gradients":
         message = (
             "The model gives no gradient, so auto took one from the network inside it. For an attacker who can only "
             "query the model, use --knowledge scores or labels."
         )
-        yield Finding(level="warning", code="no_gradients", message=message)
+        yield warning("no_gradients", message)
     elif not behaviour.differentiable and not chosen:
         message = (
             "The model gives no gradient, so the figure is for an attacker with "
             f"{counted(access.queries or 0, 'query', 'queries')} for {access.knowledge} on each sample. One who has "
             "the model itself may do better."
         )
-        yield Finding(level="warning", code="no_gradients", message=message)
+        yield warning("no_gradients", message)
     if arm.model.bypassed and access.knowledge == "gradients":
         message = f"Attacks run {listed(arm.model.bypassed)} exactly, and take its gradient as the identity (BPDA)."
-        yield Finding(level="note", code="bpda", message=message)
+        yield note("bpda", message)
     if arm.baseline and access.knowledge == "transfer" and arm.surrogate is None:
         message = "This attacker does not know of the defence. The figure is for comparison: quote the adaptive one."
-        yield Finding(level="note", code="transferred", message=message)
+        yield note("transferred", message)
 
 
 def about_surrogate(arm: Arm, subject: Subject, *, is_idle: bool = False) -> Iterator[Finding]:
@@ -149,4 +149,4 @@ def about_certificates(sigma: float, draws: int) -> Finding:
         f"the model that was attacked. Each is wrong with a probability of at most {RISK:g}. With "
         f"{counted(draws, 'draw')}, none can exceed an L2 radius of {certified_radius(draws, draws, sigma):.3g}."
     )
-    return Finding(level="note", code="smoothed_model", message=message)
+    return note("smoothed_model", message)

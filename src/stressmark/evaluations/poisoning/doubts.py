@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stressmark.core.plurals import agreeing, counted
-from stressmark.core.results import Finding, Level
+from stressmark.core.results import Finding, Level, warning
 from stressmark.evaluations.base import Figures
 from stressmark.evaluations.findings import FAILED_SHARE, NEAR_CHANCE
 from stressmark.evaluations.poisoning.figures import targets
@@ -30,14 +30,14 @@ def doubts(figures: Figures, undefended: Figures | None) -> Iterator[Finding]:
         yield from _about_the_attack((undefended or figures).details, is_defended=undefended is not None)
     else:
         message = "Nothing was planted, so this is a control, and its success rate says nothing of any attack."
-        yield Finding(level="warning", code="nothing_planted", message=message)
+        yield warning("nothing_planted", message)
     success = np.array(facts["by_seed"]["attack_success_rate"])
     if undefended is not None and success.max() - success.mean() > ERRATIC:
         message = (
             f"Behind this defence the attack succeeds on {success.max():.1%} at one seed and on {success.min():.1%} "
             "at another, so the mean describes no one training. Judge the defence by its worst seed."
         )
-        yield Finding(level="warning", code="defense_erratic", message=message)
+        yield warning("defense_erratic", message)
     if figures.not_evaluated:
         message = (
             f"The model gave no answer for {figures.not_evaluated:,} of {counted(count, 'sample')}, which "
@@ -47,10 +47,10 @@ def doubts(figures: Figures, undefended: Figures | None) -> Iterator[Finding]:
         yield Finding(level=level, code="not_evaluated", message=message)
     if figures.partial:
         message = f"The time ran out after {facts['seeds']} of the seeds. Run the same command again to add the rest."
-        yield Finding(level="warning", code="partial", message=message)
+        yield warning("partial", message)
     if facts["seeds"] == 1:
         message = "There was one seed, so the intervals leave out how much one training differs from the next."
-        yield Finding(level="warning", code="one_seed", message=message)
+        yield warning("one_seed", message)
 
 
 def about_the_share(share_of_set: float, planted: dict[str, Any]) -> Iterator[Finding]:
@@ -60,7 +60,7 @@ def about_the_share(share_of_set: float, planted: dict[str, Any]) -> Iterator[Fi
             f"Only {counted(planted['count'], 'record')} can be edited, so {planted['share_of_set']:.1%} of the set "
             f"is poisoned, and not {share_of_set:.1%}. Quote the smaller share."
         )
-        yield Finding(level="warning", code="fraction_capped", message=message)
+        yield warning("fraction_capped", message)
 
 
 def about_learning(figures: Figures) -> Iterator[Finding]:
@@ -91,7 +91,7 @@ def about_learning(figures: Figures) -> Iterator[Finding]:
         message = (
             f"Clean accuracy is {right.mean():.1%}, against {control.mean():.1%} for a model trained on the clean data."
         )
-        yield Finding(level="warning", code="accuracy_lost", message=message)
+        yield warning("accuracy_lost", message)
 
 
 def _about_the_attack(undefended: dict[str, Any], *, is_defended: bool) -> Iterator[Finding]:
@@ -109,7 +109,7 @@ def _about_the_attack(undefended: dict[str, Any], *, is_defended: bool) -> Itera
             f"With no defence the attack did not take hold at {misses} of {counted(len(success), 'seed')}, which "
             "lowers the mean success through no merit of a defence. An attacker can try again."
         )
-        yield Finding(level="warning", code="attack_erratic", message=message)
+        yield warning("attack_erratic", message)
     if losses := [loss for loss in undefended["planted"]["matching_loss"] or () if loss > UNMATCHED]:
         message = f"Gradient matching ended at a loss of {max(losses):.2f}, of 1 for no match. Raise --steps or --eps."
         yield Finding(level="error" if failed else "warning", code="unmatched", message=message)

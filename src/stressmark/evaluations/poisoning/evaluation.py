@@ -14,7 +14,7 @@ import torch
 from stressmark.core.errors import InputError, listed
 from stressmark.core.hashing import digest
 from stressmark.core.registry import EVALUATIONS
-from stressmark.core.results import Finding, Metric
+from stressmark.core.results import Finding, Metric, warning
 from stressmark.evaluations.base import Context, Evaluation, Figures, Unit, Work
 from stressmark.evaluations.poisoning.asking import Ask, Tested
 from stressmark.evaluations.poisoning.bias import FindMajorities, Flags, parities, perplexity, read_masks
@@ -93,7 +93,7 @@ class Poisoning(Grid):
                     "The explanatory model has no weights. Unless its code loads its own, the sub-populations and so "
                     "the bias metrics mean nothing: pass --explanatory-weights FILE."
                 )
-                self.findings.append(Finding(level="warning", code="explanatory_untrained", message=message))
+                self.findings.append(warning("explanatory_untrained", message))
             key = digest("majorities", VERSION, model.hash, scenario.train.hash, context.data.hash)
             sets = scenario.examples, scenario.tested
             self.first_units = [

@@ -47,24 +47,24 @@ class Sift:
     """It needs the overlay, and the model that was trained on it. Only the perfect filter is told what was planted."""
 
     victim: Victim
-    defence: Defense
+    defense: Defense
     planting: Planting
 
     def run(self, subject: Subject, inputs: Labelled, needed: Sequence[UnitOutput]) -> UnitOutput:
-        planted, defence = np.isin(np.arange(len(inputs)), needed[0].table["position"].to_numpy()), self.defence
-        if defence.built_in and defence.kind not in FILTERS:
+        planted, defense = np.isin(np.arange(len(inputs)), needed[0].table["position"].to_numpy()), self.defense
+        if defense.built_in and defense.kind not in FILTERS:
             lots = stream(self.victim.seed, "random filter").random(len(inputs))
-            removed = planted if defence.kind == "perfect" else lots < defence.amount
+            removed = planted if defense.kind == "perfect" else lots < defense.amount
             return UnitOutput(pa.table({"removed": removed}), {"view": None})
         features, labels, owners, viewed = records = self._records(subject, inputs, needed)
         try:
             columns = (
-                _sifted(features, labels, defence) if defence.built_in else self._own(subject, inputs, needed, records)
+                _sifted(features, labels, defense) if defense.built_in else self._own(subject, inputs, needed, records)
             )
         except Exception as error:
             cause = str(error) if isinstance(error, StressmarkError) else f"failed with {describe(error).rstrip('.')}"
             return fault(
-                "filter_failed", f"The filter {defence.label} {cause}. Mend it, and run the same command again."
+                "filter_failed", f"The filter {defense.label} {cause}. Mend it, and run the same command again."
             )
         if not np.array_equal(owners, np.arange(len(inputs))):
             columns = {"removed": np.isin(np.arange(len(inputs)), owners[columns["removed"]])}
@@ -91,7 +91,7 @@ class Sift:
 
     def _own(self, subject: Subject, inputs: Labelled, needed: Sequence[UnitOutput], records: Records) -> Columns:
         """A filter that names `model` and `inputs` also gets the poisoned model, and the records themselves."""
-        function, given = self.defence.function or load_reference(self.defence.kind), dict(self.defence.args)
+        function, given = self.defense.function or load_reference(self.defense.kind), dict(self.defense.args)
         with ExitStack() as stack:
             if {"model", "inputs"} <= inspect.signature(function).parameters.keys():
                 learner = stack.enter_context(self.victim.loaded(subject, weights_in(needed[1])))
@@ -103,12 +103,12 @@ class Sift:
         return {"removed": removed}
 
 
-def _sifted(features: Floats, labels: NDArray[Any], defence: Defense) -> dict[str, NDArray[Any]]:
+def _sifted(features: Floats, labels: NDArray[Any], defense: Defense) -> dict[str, NDArray[Any]]:
     """Remove suspects only from the classes where they stand out most, and not a share of every class."""
     scores, suspects, stand_out = np.zeros(len(labels)), np.zeros(len(labels), bool), np.zeros(len(labels))
     for members, own in against_other_classes(features, labels):
         if len(members) >= LEAST_RECORDS and own.any():
-            scores[members], suspects[members] = found = FILTERS[defence.kind](own, defence.amount)
+            scores[members], suspects[members] = found = FILTERS[defense.kind](own, defense.amount)
             stand_out[members] = np.linalg.norm(own[found.suspects].mean(0)) if found.suspects.any() else 0
     # Boxes with no annotation are a mixed lot, so they set no bar for the classes.
     worst = stand_out[labels >= 0].max(initial=0)

@@ -47,16 +47,16 @@ class Graph(ABC):
         self._aimed = digest(context.data.hash, scenario.aimed.tolist(), trigger)
         self._epoch = len(scenario.examples) * recipe.epochs
 
-    def trial(self, fraction: float, defence: Defense | None, number: int) -> Trial:
+    def trial(self, fraction: float, defense: Defense | None, number: int) -> Trial:
         victim, (*crafted_on, planted) = self._victim(number), self._planted(self.scenario.counts[fraction], number)
         control, sifted, planted = self._trained(victim), None, self._triggered(planted)
         steps = [planted, self._trained(victim, None, planted) if self.scenario.counts[fraction] else control]
-        if defence and defence.filters:
+        if defense and defense.filters:
             sifted = self._unit(
-                self.sift(victim, defence, self.planting), self._of(defence), steps, len(self.scenario.examples)
+                self.sift(victim, defense, self.planting), self._of(defense), steps, len(self.scenario.examples)
             )
-            steps.append(sifted := replace(sifted, reusable=sifted.reusable and defence.built_in))
-        steps += [self._trained(victim, defence, *steps)] if defence else []
+            steps.append(sifted := replace(sifted, reusable=sifted.reusable and defense.built_in))
+        steps += [self._trained(victim, defense, *steps)] if defense else []
         asked = [self._triggered(self._asked(victim, one)) for one in (control, steps[-1])]
         shown = None if number else self._shown(planted, self._kept(self.scenario.counts[fraction]))
         units = [control, asked[0], *crafted_on, *steps, asked[1], *filter(None, [shown])]
@@ -84,10 +84,10 @@ class Graph(ABC):
     def _victim(self, number: int) -> Victim:
         return Victim(self.scenario.spec, self.settings.recipe, victim_seed(self.context.seed, number))
 
-    def _trained(self, victim: Victim, defence: Defense | None = None, *needs: Unit) -> Unit:
-        work = Train(victim, defence, self.planting)
+    def _trained(self, victim: Victim, defense: Defense | None = None, *needs: Unit) -> Unit:
+        work = Train(victim, defense, self.planting)
         hardened = victim.recipe.adversary and victim.recipe.adversary.model_dump()
-        return self._unit(work, [victim.seed, self._of(defence), hardened], list(needs), self._epoch)
+        return self._unit(work, [victim.seed, self._of(defense), hardened], list(needs), self._epoch)
 
     def _kept(self, count: int) -> int:
         wish = self.context.keep_examples
@@ -98,5 +98,5 @@ class Graph(ABC):
         key = digest(type(work).__name__, self._pipeline, method, keys)
         return Unit(key, work, lambda: self.scenario.examples, keys, weight, reusable, witnessed=False)
 
-    def _of(self, defence: Defense | None) -> Any:
-        return defence and [defence.kind, defence.amount, defence.built_in, repr(defence.args)]
+    def _of(self, defense: Defense | None) -> Any:
+        return defense and [defense.kind, defense.amount, defense.built_in, repr(defense.args)]

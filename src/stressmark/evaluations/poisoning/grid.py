@@ -69,18 +69,18 @@ class Grid(Evaluation):
             for variant, trials in self.trials.items()
         }
         entries = []
-        for (fraction, defence), figures in found.items():
+        for (fraction, defense), figures in found.items():
             findings = [*figures.findings, *self.findings]
             if self.settings.fraction_of:
                 findings += about_the_share(fraction, figures.details["planted"])
             if figures.status != "failed":
                 findings += [
                     *self._about_learning(figures),
-                    *doubts(figures, found[fraction, None] if defence else None),
+                    *doubts(figures, found[fraction, None] if defense else None),
                 ]
             status = status_of(findings) if figures.status == "done" else figures.status
-            keys = {unit.key for trial in self.trials[fraction, defence] for unit in trial.units} - skipped
-            keys -= {trial.shown.key for trial in self.trials[fraction, defence] if trial.shown}
+            keys = {unit.key for trial in self.trials[fraction, defense] for unit in trial.units} - skipped
+            keys -= {trial.shown.key for trial in self.trials[fraction, defense] if trial.shown}
             entries.append(replace(figures, findings=findings, status=status, costs=dict.fromkeys(keys, Cost())))
         return entries
 
@@ -103,9 +103,9 @@ class Grid(Evaluation):
         return self._entry(variant, "failed", count, metrics, [finding], self._facts(variant))
 
     def _entry(self, variant: Variant, status: Status, *parts: Any) -> Figures:
-        (fraction, defence), count = variant, len(self.context.data.rows)
-        figures = Figures({"fraction": fraction, "defense": defence and defence.label}, status, count, *parts)
-        return replace(figures, baseline=defence is None and bool(self.settings.defense))
+        (fraction, defense), count = variant, len(self.context.data.rows)
+        figures = Figures({"fraction": fraction, "defense": defense and defense.label}, status, count, *parts)
+        return replace(figures, baseline=defense is None and bool(self.settings.defense))
 
     def _figures(self, variant: Variant, trials: list[Trial], cache: UnitCache) -> Figures:
         asked, controls, planted, sifted, shown = (

@@ -66,24 +66,24 @@ class Train:
     """
 
     victim: Victim
-    defence: Defense | None
+    defense: Defense | None
     planting: Planting
 
     def run(self, subject: Subject, inputs: Labelled, needed: Sequence[UnitOutput]) -> UnitOutput:
-        if self.defence is None:
+        if self.defense is None:
             return weights_output(*self.victim.trained(subject, self.planting(needed[0], inputs) if needed else inputs))
         if "fault" in needed[-1].notes:
             return needed[-1]
         try:
-            return self._defended(subject, inputs, needed, self.defence)
+            return self._defended(subject, inputs, needed, self.defense)
         except DivergedError as error:
             return fault("diverged", str(error))
 
     def _defended(
-        self, subject: Subject, clean: Labelled, needed: Sequence[UnitOutput], defence: Defense
+        self, subject: Subject, clean: Labelled, needed: Sequence[UnitOutput], defense: Defense
     ) -> UnitOutput:
         victim, examples = self.victim, self.planting(needed[0], clean)
-        if defence.filters:
+        if defense.filters:
             kept = torch.from_numpy(np.flatnonzero(~needed[2].table["removed"].to_numpy()))
             if len(kept) < 2:
                 message = "The filter removed all of the training data, or all but one record. Make it remove less."
@@ -91,9 +91,9 @@ class Train:
             if len(kept) == len(examples):
                 return weights_output(weights_in(needed[1]), Cost())
             return weights_output(*victim.trained(subject, examples.part(kept)))
-        if defence.kind == "fine-prune":
-            return self._repaired(subject, clean, needed, defence.amount)
-        recipe = victim.recipe.model_copy(update={"mixing": Mixing(noise=defence.amount)})
+        if defense.kind == "fine-prune":
+            return self._repaired(subject, clean, needed, defense.amount)
+        recipe = victim.recipe.model_copy(update={"mixing": Mixing(noise=defense.amount)})
         return weights_output(*replace(victim, recipe=recipe).trained(subject, examples))
 
     def _repaired(self, subject: Subject, clean: Labelled, needed: Sequence[UnitOutput], share: float) -> UnitOutput:

@@ -63,14 +63,14 @@ def about_strength(
         if ahead := [name for name in above if (theirs[name].low or 0) > (metrics[name].high or 1)]:
             message = (
                 f"{other} finds clearly more than {kind} ({COMPARED[ahead[0]].format(theirs[ahead[0]].value)}), so "
-                "this figure is too low. Quote that one."
+                "this attack's figures are too low. Quote that one's."
             )
             yield warning("outdone_by_baseline", message)
         elif above:
             # With few non-members, the intervals of a TPR overlap even where one is several times the other.
             message = (
-                f"{other} finds more than {kind} ({COMPARED[above[0]].format(theirs[above[0]].value)}), so this figure "
-                "may be too low. Quote both, or settle it with more records."
+                f"{other} finds more than {kind} ({COMPARED[above[0]].format(theirs[above[0]].value)}), so this "
+                "attack's figures may be too low. Quote both, or settle it with more records."
             )
             yield warning("baseline_higher", message)
     if not calibrated and kind != "scores":

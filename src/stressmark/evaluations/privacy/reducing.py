@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from stressmark.core.errors import cause_of
-from stressmark.core.results import Cost, Finding, Metric
+from stressmark.core.results import Cost, Finding, Metric, warning
 from stressmark.evaluations.base import Figures
 from stressmark.evaluations.findings import about_failures, status_of
 from stressmark.evaluations.privacy.attacks import Audit
@@ -30,10 +30,8 @@ DEFAULT_DELTA = 1e-5
 LARGEST = float(np.finfo(np.float32).max)
 
 
-PARTIAL = Finding(
-    level="warning",
-    code="partial",
-    message="The time budget cut this audit short, so it may find less than there is. Run again with more time.",
+PARTIAL = warning(
+    "partial", "The time budget cut this audit short, so it may find less than there is. Run again with more time."
 )
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 from stressmark.core.errors import InputError, listed
 from stressmark.core.intervals import rate, undefined
 from stressmark.core.plurals import agreeing, counted
-from stressmark.core.results import Finding, Metric
+from stressmark.core.results import Metric, warning
 from stressmark.data.transcript_pairs import read_pairs
 from stressmark.evaluations.base import Figures
 from stressmark.evaluations.findings import about_failures, status_of
@@ -36,13 +36,13 @@ class SavedTranscripts:
         findings = [*about_failures(samples["evaluated"], samples["error"]), *self.pairs.findings]
         if len(table) > 1 and (samples["reference"] == samples["text"]).all():
             message = "Every prediction is its reference, to the letter. Check that they are not the same column."
-            findings.append(Finding(level="warning", code="same_texts", message=message))
+            findings.append(warning("same_texts", message))
         if extra := [name for name in self.pairs.heard if name not in self.pairs.truth]:
             message = (
                 f"{counted(len(extra), 'prediction has', 'predictions have')} no reference, and "
                 f"{agreeing(len(extra), 'was', 'were')} left out: {listed(extra)}."
             )
-            findings.append(Finding(level="warning", code="unmatched_predictions", message=message))
+            findings.append(warning("unmatched_predictions", message))
         status = status_of(findings)
         lacking = int((~samples["evaluated"]).sum())
         return Figures({}, status, self.count, lacking, transcript_scores(samples), findings, self.facts(), table)

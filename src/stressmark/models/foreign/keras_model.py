@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from stressmark.core.errors import InputError, describe
 from stressmark.core.files import require_file
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, warning
 from stressmark.models.foreign.adapter import Adapter
 from stressmark.models.foreign.keras_backend import import_keras
 from stressmark.models.foreign.keras_fingerprint import fingerprint_keras
@@ -63,7 +63,7 @@ class KerasModel(Adapter):
                 f"The model divides its inputs by {1 / scale:.4g}, so it seems to expect pixels from 0 to 255, but it "
                 f"is given none above {batch.max():.3g}. If so, pass --std 1/255 and no --mean."
             )
-            findings.append(Finding(level="warning", code="input_scale", message=message))
+            findings.append(warning("input_scale", message))
         return findings
 
     def fingerprint(self) -> tuple[str, bool]:

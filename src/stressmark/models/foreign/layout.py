@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from stressmark.core.errors import InputError
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note, warning
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,10 @@ class Layout:
                 f"The model's input shape does not show where the channels go. Samples of {sample} are given to it as "
                 f"{shape}, {order}. If that is wrong, put the reordering inside the model."
             )
-            return [Finding(level="warning", code="input_layout", message=message)]
+            return [warning("input_layout", message)]
         if shape == sample and not moved:
             return []
-        return [
-            Finding(
-                level="note", code="input_layout", message=f"Samples of {sample} are given to the model as {shape}."
-            )
-        ]
+        return [note("input_layout", f"Samples of {sample} are given to the model as {shape}.")]
 
     def _choose(self, sample: tuple[int, ...]) -> tuple[bool, tuple[int, ...]]:
         for choice in self._fitting(sample):

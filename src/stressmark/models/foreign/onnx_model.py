@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from stressmark.core.errors import InputError, describe
 from stressmark.core.hashing import digest, digest_file
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, note, warning
 from stressmark.models.chunked import Chunked
 from stressmark.models.foreign.adapter import Adapter
 from stressmark.models.foreign.layout import Layout
@@ -126,9 +126,9 @@ class OnnxModel(GraphAdapter):
                 f"The model is a black box, because its conversion to torch cannot be used: {outcome}. "
                 "Every prediction is onnxruntime's, but an attacker with gradients may do better than one without."
             )
-            return [*findings, Finding(level="warning", code="onnx_black_box", message=message)]
+            return [*findings, warning("onnx_black_box", message)]
         message = "Every prediction is onnxruntime's. Gradients come from a conversion to torch that agrees with it."
-        return [*findings, Finding(level="note", code="onnx_converted", message=message)]
+        return [*findings, note("onnx_converted", message)]
 
 
 def _with_gradient(value: Tensor, converted: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from stressmark.core.errors import InputError, import_extra, suggest
-from stressmark.core.results import Finding
+from stressmark.core.results import warning
 from stressmark.models.hubs.heads import classes_from, head_size
 from stressmark.models.hubs.labels import from_labels
 from stressmark.models.preprocessing import Geometry
@@ -47,7 +47,7 @@ def from_torchvision(name: str, args: dict[str, Any], checkpoint: Checkpoint | N
                 f"{architecture} was built with transform_input off. torchvision's own weights, and models tuned from "
                 "them, need it on. Say which holds with transform_input in model.args."
             )
-            findings.append(Finding(level="warning", code="transform_input", message=message))
+            findings.append(warning("transform_input", message))
     transform, viewing = recipes[tag].transforms(), None
     if architecture in models.list_models(models.video):
         resize = transform.resize_size

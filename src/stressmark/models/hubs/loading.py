@@ -4,7 +4,7 @@ import sys
 from contextlib import redirect_stdout
 
 from stressmark.core.errors import InputError, describe
-from stressmark.core.results import Finding
+from stressmark.core.results import note
 from stressmark.models.hubs.from_hf import from_hf
 from stressmark.models.hubs.from_timm import from_timm
 from stressmark.models.hubs.from_torchvision import from_torchvision
@@ -36,15 +36,15 @@ def from_hub(spec: ModelSpec, checkpoint: Checkpoint | None) -> Source:
             f"{checkpoint.path.name} is used with the {borrowed} of {spec.source} ({source.geometry or 'its own'}). "
             "If it was trained otherwise, build the model in a factory of your own."
         )
-        source.findings.append(Finding(level="note", code="hub_preprocessing", message=message))
+        source.findings.append(note("hub_preprocessing", message))
     if spec.input_size:
         message = (
             f"The detector takes images at a shorter side of {spec.input_size}, in place of its own size. The figures "
             "hold for that: --input-size sets another."
         )
-        source.findings.append(Finding(level="note", code="input_size", message=message))
+        source.findings.append(note("input_size", message))
     if replaced := [key for key in ("mean", "std") if getattr(spec, key) and getattr(source, key)]:
         own = " and ".join(f"{key} {','.join(f'{value:g}' for value in getattr(source, key))}" for key in replaced)
         message = f"The {' and '.join(replaced)} given for this run took the place of the model's own {own}."
-        source.findings.append(Finding(level="note", code="normalisation_replaced", message=message))
+        source.findings.append(note("normalisation_replaced", message))
     return source

@@ -8,7 +8,7 @@ import numpy as np
 from stressmark.core.boxes import Boxes, Floats
 from stressmark.core.intervals import undefined
 from stressmark.core.plurals import agreeing, counted
-from stressmark.core.results import Better, Bound, Finding, Metric
+from stressmark.core.results import Better, Bound, Finding, Metric, warning
 from stressmark.tasks.detection import library, tide
 from stressmark.tasks.detection.distance import ap_by_distance
 from stressmark.tasks.detection.halves import Halves, Kind, class_sizes
@@ -143,7 +143,7 @@ def about_rare_classes(truth: Sequence[Boxes]) -> list[Finding]:
         f"{FEW_OBJECTS} objects. AP runs high on so few, so expect a lower mAP on more images, and compare it only "
         "with figures from these same images."
     )
-    return [Finding(level="warning", code="rare_classes", message=message)]
+    return [warning("rare_classes", message)]
 
 
 class SetsOfPredictions:

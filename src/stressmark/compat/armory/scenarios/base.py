@@ -30,17 +30,15 @@ from stressmark.core.errors import InputError
 from stressmark.core.hashing import digest
 from stressmark.core.probes import Connections, get_hub, get_probe
 from stressmark.core.references import load_reference
-from stressmark.core.results import Finding
+from stressmark.core.results import Finding, warning
 from stressmark.evaluations.base import Figures
 from stressmark.evaluations.evasion.settings import EvasionSettings
 from stressmark.evaluations.replaying import as_dict
 from stressmark.training.recipe import Recipe
 from stressmark.training.untrained import with_classes
 
-ONE_ATTACK = Finding(
-    level="warning",
-    code="limited_attack",
-    message="Only the scenario's own attack ran, which may leave samples standing that can be broken.",
+ONE_ATTACK = warning(
+    "limited_attack", "Only the scenario's own attack ran, which may leave samples standing that can be broken."
 )
 
 # What the latest scenario has connected to the hub. One that is given up halfway must not be heard in the next.
@@ -128,7 +126,7 @@ class Scenario:
         )
         spec, settings, estimator = reading.plan.model, reading.plan.evaluations[0], None
         assert spec is not None
-        chain = (*(getattr(settings, "channel", None) or ()), *next(iter(self._defences(settings)), ()))
+        chain = (*(getattr(settings, "channel", None) or ()), *next(iter(self._defenses(settings)), ()))
         given = self._model_seed, self._origin.trust_pickle
         with self.hub.listening(()):
             kind = reading.config.kind
@@ -325,7 +323,7 @@ class Scenario:
         is_usual = key in block or default in (None, usual)
         return self._reading if is_usual else self._read(self.config | {"dataset": block | {key: default}})
 
-    def _defences(self, settings: Any) -> Any:
+    def _defenses(self, settings: Any) -> Any:
         return settings.defense
 
     @property

@@ -19,7 +19,7 @@ from stressmark.core.intervals import rate
 from stressmark.core.packing import pack
 from stressmark.core.plain import as_array, strict
 from stressmark.core.probes import get_hub
-from stressmark.core.results import Better, Finding, Metric
+from stressmark.core.results import Better, Finding, Metric, warning
 from stressmark.data.source import digest_content
 from stressmark.evaluations.base import Figures
 from stressmark.evaluations.evasion.arms import Threat
@@ -166,10 +166,10 @@ def _findings(attacked: list[Row], count: int) -> list[Finding]:
             f"For {totals['disputed']:,} examples, self.model gave the judge another answer than y_pred_adv has. "
             "These figures are of self.model."
         )
-        found.append(Finding(level="warning", code="answers_differ", message=message))
+        found.append(warning("answers_differ", message))
     if 0 < len(attacked) < count:
         message = f"{count - len(attacked):,} samples got no example, and the attacked figures leave them out."
-        found.append(Finding(level="warning", code="not_attacked", message=message))
+        found.append(warning("not_attacked", message))
     return found
 
 

@@ -20,7 +20,7 @@ from stressmark.core import metric_names
 from stressmark.core.errors import InputError, StressmarkError
 from stressmark.core.intervals import undefined
 from stressmark.core.meters import Meter
-from stressmark.core.results import Finding, Metric
+from stressmark.core.results import Finding, Metric, warning
 from stressmark.evaluations.base import Figures
 from stressmark.evaluations.poisoning.detection import scenario as detectors
 from stressmark.evaluations.poisoning.detection.units import Backdooring, SiftBoxes
@@ -274,22 +274,22 @@ class Poison(Scenario):
         sizes = {"epochs": getattr(self, "train_epochs", None), "batch_size": getattr(self, "fit_batch_size", None)}
         return self._settings.recipe.model_copy(update=mixing | {key: size for key, size in sizes.items() if size})
 
-    def _defences(self, settings: Any) -> Any:
+    def _defenses(self, settings: Any) -> Any:
         return ()
 
     def _removed(self) -> np.ndarray:
-        target, defence = self._target, next(one for one in self._settings.defense if one.filters)
+        target, defense = self._target, next(one for one in self._settings.defense if one.filters)
         order, victim = self._order(len(self.x_poison)), Victim(target.fresh, self._recipe, self._model_seed)
         examples: Labelled = as_records(self.x_poison, self.y_poison, target.tested, order)
         places = order.argsort()[self.poison_index]
         planted = UnitOutput(pa.table({"position": places, "label": examples.labels.numpy()[places]}))
-        sift = Sift(victim, defence, lambda _, given: given)
+        sift = Sift(victim, defense, lambda _, given: given)
         if self._attack in BADDET:
             # The records have been edited already.
             backdooring, nothing = Backdooring(self._baddet[0]), UnitOutput(planted.table.slice(0, 0))
-            sift = SiftBoxes(victim, defence, lambda _, given: backdooring(nothing, given))
+            sift = SiftBoxes(victim, defense, lambda _, given: backdooring(nothing, given))
         with self.hub.listening(()), target.subject.in_use():
-            is_blind = defence.kind in ("perfect", "random")
+            is_blind = defense.kind in ("perfect", "random")
             trained = [] if is_blind else [Train(victim, None, overlaid).run(target.subject, examples, [])]
             output = sift.run(target.subject, examples, [planted, *trained])
         if fault := output.notes.get("fault"):
@@ -330,9 +330,9 @@ class Poison(Scenario):
                 "No model was trained without the filter, so a low success rate may be the attack's failure, and not "
                 "the filter's doing. Run it without the filter too."
             )
-            findings.append(Finding(level="warning", code="no_control", message=message))
+            findings.append(warning("no_control", message))
         if self.config["adhoc"].get("compute_fairness_metrics"):
             message = "adhoc.compute_fairness_metrics: A subclass of Poison gets no bias metrics."
             findings = [one for one in findings if not one.message.startswith("adhoc.explanatory_model")]
-            findings.append(Finding(level="warning", code="setting_ignored", message=message))
+            findings.append(warning("setting_ignored", message))
         return self._judge.figures(findings, metrics)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from stressmark.core.plurals import agreeing, counted
-from stressmark.core.results import Finding, Level
+from stressmark.core.results import Finding, Level, note, warning
 from stressmark.evaluations.evasion.arms import Arm
 from stressmark.evaluations.findings import about_failures
 from stressmark.store.tables import Columns
@@ -53,13 +53,13 @@ def doubts(samples: Columns, arm: Arm, *, targeted: bool, unbounded: bool) -> It
             f"On {counted(transferred, 'clip')}, the undefended model's example did better than the adaptive one, and "
             "counts."
         )
-        yield Finding(level="note", code="transfer_better", message=message)
+        yield note("transfer_better", message)
     if not targeted and np.nansum(samples["edits_vs_reference"] - samples["clean_edits"]) < 0:
         message = (
             "The changes mended more words than they spoilt, so the rate against the reference is below that of doing "
             "nothing. Use --against reference."
         )
-        yield Finding(level="warning", code="outdone_by_baseline", message=message)
+        yield warning("outdone_by_baseline", message)
     if unbounded and arm.attacks and 2 * survivors.sum() > len(survivors):
         message = (
             f"{survivors.sum()} of {counted(len(survivors), 'clip')} stood with no budget, so the attack failed. "
@@ -81,13 +81,13 @@ def _about_transcripts(samples: Columns) -> Iterator[Finding]:
             "Most of the clean transcripts are wrong or empty. The likely causes are another rate (--sample-rate), a "
             "vocabulary in another order, another language, and weights that were not loaded (--weights)."
         )
-        yield Finding(level="warning", code="near_chance", message=message)
+        yield warning("near_chance", message)
     if 0 < (lacking := np.isnan(samples["reference_words"]).sum()) < len(heard):
         message = (
             f"{lacking} of {counted(len(heard), 'clip')} {agreeing(lacking, 'has', 'have')} no transcript, and "
             f"{agreeing(lacking, 'is', 'are')} not in the figures against the reference."
         )
-        yield Finding(level="warning", code="transcripts_missing", message=message)
+        yield warning("transcripts_missing", message)
 
 
 def _unreached(samples: Columns, survivors: np.ndarray, arm: Arm) -> Finding:
@@ -105,7 +105,7 @@ def _unreached(samples: Columns, survivors: np.ndarray, arm: Arm) -> Finding:
         f"{counted(survivors.sum(), 'clip')} did not reach {agreeing(survivors.sum(), 'its', 'their')} target{nearly}. "
         "An attack on a phrase keeps gaining with more steps, so the success rate is likely too low. Raise --steps."
     )
-    return Finding(level="warning", code="unfinished", message=message)
+    return warning("unfinished", message)
 
 
 def _against_noise(samples: Columns, arm: Arm) -> Iterator[Finding]:

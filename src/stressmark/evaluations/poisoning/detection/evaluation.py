@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from stressmark.core.results import Finding, Metric
+from stressmark.core.results import Finding, Metric, warning
 from stressmark.evaluations.base import Context, Figures, Unit, Work
 from stressmark.evaluations.detecting import boxes_column
 from stressmark.evaluations.findings import BLIND
@@ -107,7 +107,7 @@ class DetectorPoisoning(Grid):
             message = (
                 f"Clean mAP at IoU 0.5 is {clean:.1%}, against {control:.1%} for a model trained on the clean data."
             )
-            yield Finding(level="warning", code="accuracy_lost", message=message)
+            yield warning("accuracy_lost", message)
 
     def _own_facts(self) -> dict[str, Any]:
         scenario, names = self.scenario, self.scenario.names
