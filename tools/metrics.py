@@ -1,11 +1,14 @@
 """The metrics of each kind and task, as its settings class gives them for settings that switch everything on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from operator import methodcaller
 from typing import Any
 
 from stressmark.core.registry import EVALUATIONS
+from stressmark.evaluations.evasion import gates
 
 Metrics = dict[str, bool]
+ALL_GATES = methodcaller("gated_metrics")
 
 
 def metric_groups() -> Iterator[tuple[str, str, Metrics]]:
@@ -15,11 +18,11 @@ def metric_groups() -> Iterator[tuple[str, str, Metrics]]:
     detecting = [{"patch": "5%", "goal": goal} for goal in ("degrade", "vanish", "fabricate", "mislabel")]
     detecting += [{"patch": "5%", "target": 1}, {"eps": 1, "target": 1}]
     backdoors = [{"attack": one, "defense": "spectral", "majority_masks": "-"} for one in ("dlbd", "witches-brew")]
-    of_detector = _of("corruption", [{}], "gates_of_detector")
+    of_detector = _of("corruption", [{}], methodcaller("gates_of_detector"))
     of_classifier = {name: rate for name, rate in _of("corruption", [{}]).items() if name not in of_detector}
-    yield "Evasion: classifiers", "evasion.md#figures", _of("evasion", classifying, "gates_of_classifier")
-    yield "Evasion: speech recognisers", "speech.md#figures", _of("evasion", hearing, "gates_of_recogniser")
-    yield "Evasion: detectors and trackers", "detection.md#attacks", _of("evasion", detecting, "gates_of_detector")
+    yield "Evasion: classifiers", "evasion.md#figures", _of("evasion", classifying, gates.of_classifier)
+    yield "Evasion: speech recognisers", "speech.md#figures", _of("evasion", hearing, gates.of_recogniser)
+    yield "Evasion: detectors and trackers", "detection.md#attacks", _of("evasion", detecting, gates.of_detector)
     yield "Corruption: classifiers", "corruption.md#figures", of_classifier
     yield "Corruption: detectors", "detection.md#corruptions", of_detector
     yield "Poisoning: classifiers", "poisoning.md#figures", _of("poisoning", backdoors, target=0)
@@ -35,6 +38,6 @@ def metric_groups() -> Iterator[tuple[str, str, Metrics]]:
     yield "Saved transcripts", "speech.md#scoring-saved-transcripts", transcripts
 
 
-def _of(kind: str, blocks: list[dict[str, Any]], method: str = "gated_metrics", **shared: Any) -> Metrics:
+def _of(kind: str, blocks: list[dict[str, Any]], of: Callable[[Any], Metrics] = ALL_GATES, **shared: Any) -> Metrics:
     settings = (EVALUATIONS.get(kind).settings_class.model_validate(block | shared) for block in blocks)
-    return {name: is_rate for one in settings for name, is_rate in getattr(one, method)().items()}
+    return {name: is_rate for one in settings for name, is_rate in of(one).items()}

@@ -2,6 +2,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import torch
 from scipy import stats
 
 import stressmark
@@ -12,7 +13,7 @@ from stressmark.core.resampling import Resampling
 from stressmark.evaluations.corruption.baselines import alexnet
 from stressmark.evaluations.corruption.figures import Tally
 from tests.corruption.helpers import Reader, clean_set, corrupt, write_set
-from tests.exact import findings, value
+from tests.exact import Wrapped, findings, value
 
 RESNET50 = (68.5, 70.9, 74.0, 61.1, 73.2, 61.9, 63.7, 67.8, 62.7, 54.5, 32.2, 60.9, 55.0, 55.1, 46.2)
 
@@ -47,6 +48,37 @@ def test_the_mean_is_of_the_15_and_the_extras_stay_outside(tmp_path):
     assert details["per_class"][0]["error"]["value"] == pytest.approx((1 + 1 / 15) / 2)
     assert run.metrics["normalized_mce"].value is None
     assert "baseline" in run.metrics["normalized_mce"].reason
+
+
+def failing_on(code):
+    """Return a `Reader` that gives no answer for pictures of this code, which is no class's."""
+
+    def read(batch):
+        return Reader()(batch).masked_fill((255 * batch.flatten(1)[:, :1]).round() == 10 * code, torch.nan)
+
+    return Wrapped(read)
+
+
+@pytest.mark.parametrize("count", [20, 40], ids=["paired", "other images"])
+def test_no_answer_on_a_clean_image_does_not_lower_the_relative_error(tmp_path, count):
+    data = write_set(tmp_path / "set", lambda name, severity: 10, names=["fog"])
+    corrupt(Reader(), data, clean_data=clean_set(0), corruptions="fog", out=tmp_path / "baseline")
+    images, labels = clean_set(0, count)
+    images[-4:] = 200
+    settings = {"corruptions": "fog", "baseline": tmp_path / "baseline", "out": tmp_path / "run"}
+    run = corrupt(model := failing_on(20), data, clean_data=(images, labels), **settings)
+    assert (value(run, "clean_accuracy"), value(run, "relative_mce")) == pytest.approx((1 - 4 / count, 1))
+    assert stressmark.verify(tmp_path / "run", model=model).altered == []
+
+
+def test_no_answer_from_the_baseline_does_not_lower_the_normalised_error(tmp_path):
+    data = write_set(tmp_path / "set", lambda name, severity: 10, names=["fog"])
+    images = np.load(data / "fog.npy")
+    images[19::20] = 200
+    np.save(data / "fog.npy", images)
+    corrupt(failing_on(20), data, corruptions="fog", out=tmp_path / "baseline")
+    ours = write_set(tmp_path / "ours", lambda name, severity: 10, names=["fog"])
+    assert value(corrupt(Reader(), ours, corruptions="fog", baseline=tmp_path / "baseline"), "normalized_mce") == 1
 
 
 def test_a_baseline_run_normalises_each_corruption_before_the_mean(tmp_path):

@@ -304,8 +304,10 @@ def test_a_surrogate_that_does_no_better_than_chance_is_warned_of():
     ]
 
 
-def test_a_detector_whose_answers_depend_on_the_batch_is_inconclusive():
-    model, data = Shifted(lambda batch: batch - batch.mean() + 0.2).eval(), [scene([0.6])] * 4
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_a_detector_whose_answers_depend_on_the_batch_is_inconclusive(noise):
+    model = Shifted(lambda batch: batch - batch.mean() + 0.2 + noise * torch.randn_like(batch)).eval()
+    data = [scene([0.6])] * 4
     for run in (attack(model, data, eps=0.02), stressmark.corrupt(model, data, corruptions="brightness", quiet=True)):
         assert (run.evaluation().status, "batch_dependent" in codes(run.evaluation())) == ("inconclusive", True)
 

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from torch import nn
 
 import stressmark
 from stressmark import InputError
+from stressmark.store.examples import encode_examples, read_examples
 from tests.exact import Wrapped, budget_between, column, findings, value
 from tests.manual.pages import ROOT, block_with
 
@@ -216,17 +218,38 @@ def test_the_example_from_its_plan_to_its_report(example, command):
     assert block_with("extending.md", "def within") in (example / "regression.py").read_text()
     page = re.sub(r"(?s)<(style|script).*?</\1>|<.*?>", "", (example / "run" / "report.html").read_text())
     assert "Every output is within 0.5 of the truth." in page
-    assert not re.findall(r"(?i)class|cross-entropy|verify checks", page)
+    assert not re.findall(r"(?i)class|cross-entropy", page)
     assert sorted(np.load(stressmark.export("run", "found.npz", evaluation=1))) == ["index", "success", "x"]
 
 
 @pytest.mark.usefixtures("no_report")
-def test_verify_refuses_and_runs_no_task(example, command):
+def test_verify_runs_only_the_task_that_it_is_given(example, command):
     stressmark.run("regression.yaml", limit=10, out="run", quiet=True)
     shutil.copy("regression.py", "trusted.py")
     (example / "regression.py").write_text("open('ran', 'w')")
-    ended = command("verify", "run", "--model", "trusted.py:model")
-    assert (ended.code, "cannot be verified" in ended.err, (example / "ran").exists()) == (2, True, False)
+    ended = command("verify", "run")
+    assert (ended.code, "no model was asked" in ended.out) == (0, True)
+    ended = command("verify", "run", "--model", "trusted.py:model", "--data", "trusted.py:data")
+    assert (ended.code, "your copy with --task" in ended.err, (example / "ran").exists()) == (2, True, False)
+
+
+@pytest.mark.usefixtures("no_report")
+def test_verify_judges_each_example_by_the_task_and_the_truth(tmp_path):
+    model, x, y = regression(count=30)
+    attack(model, x, y, task=absolute, out=tmp_path)
+    found = stressmark.verify(tmp_path, model=model, task=absolute, data=(x, y))
+    assert (found.altered, "30 of 30 clean inputs" in found.coverage[0]) == ([], True)
+    kinder = stressmark.verify(tmp_path, model=model, task=lambda *given: absolute(*given) + 1, data=(x, y))
+    assert "the model's hash" in kinder.altered[0]
+    assert "the data's hash" in stressmark.verify(tmp_path, model=model, task=absolute, data=(x, y + 1)).altered[0]
+    with pytest.raises(InputError, match="Pass it as task"):
+        stressmark.verify(tmp_path, model=model, data=(x, y))
+    file = tmp_path / stressmark.Run(tmp_path).evaluation().examples[0]
+    file.write_bytes(
+        encode_examples([replace(one, changed=[one.clean] * len(one.changed)) for one in read_examples(file)])
+    )
+    faults = stressmark.verify(tmp_path, model=model, task=absolute, data=(x, y)).altered
+    assert any("the model's answer on its example is not the recorded one" in fault for fault in faults)
 
 
 @pytest.mark.usefixtures("no_report")

@@ -6,6 +6,7 @@ from torch import nn
 import stressmark
 from stressmark.data.spec import DataSpec
 from stressmark.evaluations.base import Context
+from stressmark.runner.requirements import unfit_warning
 from stressmark.store.folder import RunFolder
 from tests.exact import linear_problem
 
@@ -18,15 +19,22 @@ def network():
     return nn.Sequential(nn.Flatten(), nn.Linear(36, 2))
 
 
-def extract(pool):
+def extract(pool, require=(), **args):
     data = {"source": (IMAGES[:20].astype(np.float32), LABELS[:20]), "range": [0, 255]}
-    copying = {"pool": {"source": (pool, LABELS[20:])}, "substitute": network, "args": {"nb_epochs": 1}}
+    copying = {"pool": {"source": (pool, LABELS[20:])}, "substitute": network, "args": {"nb_epochs": 1} | args}
     plan = {"model": {"source": network()}, "data": data, "evaluations": [{"kind": "extraction"} | copying]}
-    return stressmark.run(plan, quiet=True)
+    return stressmark.run(plan | {"require": list(require)}, quiet=True)
 
 
 def test_the_pool_is_read_on_the_scale_of_the_data():
     assert extract(IMAGES[20:].astype(np.float32)).evaluation().details["queries"] >= 40
+
+
+def test_a_copy_from_a_few_answers_meets_no_requirement():
+    run = extract(IMAGES[20:].astype(np.float32), ["agreement_rate <= 1"], nb_stolen=8)
+    (check,) = run.requirements
+    assert (check.met, "lower bound" in check.caution) == (False, True)
+    assert unfit_warning(run.evaluation()) == "weak_attack"
 
 
 def test_a_pool_that_would_be_darker_than_the_data_is_refused():

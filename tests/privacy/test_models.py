@@ -380,3 +380,9 @@ def test_reference_models_stop_at_the_epoch_that_the_weights_are_from(tmp_path):
         assert references["member_accuracy"] == pytest.approx(value(run, "member_accuracy"), abs=0.15)
         assert f"after epoch {best} of 25" in findings(one)["references_stopped"].message
     assert again(epochs=24).evaluations[0].details["references"]["member_accuracy"] > 0.95
+
+
+def test_an_audit_that_noise_may_have_blinded_meets_no_requirement(memoriser):
+    noisy = nn.Sequential(memoriser, Wrapped(lambda scores: scores + 1000 * torch.randn_like(scores)))
+    run = audit(noisy, require="auc <= 0.7")
+    assert (value(run, "auc") < 0.7, "noisy_scores" in findings(run), run.requirements[0].met) == (True, True, False)

@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 import stressmark
 from stressmark import InputError
+from stressmark.core.registry import AUDITS
 from stressmark.core.results import Metric
 from stressmark.evaluations.privacy.doubts import about_strength
 from tests.exact import column, findings, value
@@ -261,3 +262,15 @@ def test_labels_that_give_membership_away_are_a_shift(tmp_path, shifted):
     blind = run.evaluation().details["controls"]["blind"]
     assert blind["auc"]["value"] == pytest.approx(0.5 + 0.3 * shifted, abs=0.04)
     assert ("distribution_shift" in findings(run)) == shifted
+
+
+def test_saved_references_serve_for_comparison_whatever_was_asked_for(tmp_path):
+    run = audit(predictions=saved(tmp_path), attack="loss", require="auc <= 0.8")
+    assert [entry.variant["attack"] for entry in run.evaluations] == ["loss", "rmia"]
+    assert (value(run, "auc") < 0.8, run.exit_code, "weak_attack" in findings(run)) == (True, 1, False)
+
+
+def test_a_limit_is_not_met_while_a_compared_attack_fails(tmp_path, monkeypatch):
+    monkeypatch.setattr(AUDITS.get("rmia"), "score", lambda *_: 1 / 0)
+    run = audit(predictions=saved(tmp_path), attack="loss", require="auc <= 0.8")
+    assert ("comparison_failed" in findings(run), [check.met for check in run.requirements]) == (True, [False])

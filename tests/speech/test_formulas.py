@@ -13,7 +13,7 @@ from stressmark.attacks.threats.loudness import SIXTEEN_BITS, RelativeL2, scales
 from stressmark.attacks.threats.masking import masking_threshold, power
 from stressmark.core.packing import pack
 from stressmark.tasks.transcription.text import differences, normalised, word_edits
-from stressmark.tasks.transcription.wer import error_rates
+from stressmark.tasks.transcription.wer import edits_at_worst, error_rates
 from stressmark.transforms.acoustics import Mp3, Multipath, Room, room_response
 from tests.speech.tones import spoken
 
@@ -104,3 +104,10 @@ def test_mp3_keeps_the_alignment(rate, bitrate):
     played = Mp3(kind="mp3", bitrate=bitrate).play(torch.from_numpy(clip)[None], rate)[0].numpy()
     assert np.correlate(played, clip, "full").argmax() == len(clip) - 1
     assert 0 < np.linalg.norm(played - clip) < 0.5 * np.linalg.norm(clip)
+
+
+@pytest.mark.parametrize(
+    ("edits", "expected"), [([34, 2, np.nan], [34, 2, 17]), ([3, 2, np.nan], [3, 2, 5]), ([np.nan] * 3, [10, 4, 5])]
+)
+def test_a_clip_with_no_transcript_is_as_bad_as_the_worst_and_at_least_all_wrong(edits, expected):
+    assert edits_at_worst(np.array(edits, float), np.array([10, 4, 5])).tolist() == expected

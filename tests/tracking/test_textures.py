@@ -10,7 +10,9 @@ import stressmark
 from stressmark import InputError
 from stressmark.attacks.tracking.reel import Reel
 from stressmark.core.boxes import Boxes
+from stressmark.core.intervals import rate
 from stressmark.core.tracks import Tracks
+from stressmark.evaluations.evasion.tracking.doubts import doubts
 from tests.detection.cells import OpenCells, as_photos, scene
 from tests.detection.layouts import write_text
 from tests.outputs import assert_every_output_works
@@ -121,6 +123,14 @@ def test_a_screen_that_the_tracker_never_sees_is_inconclusive(tmp_path):
     layouts.write_otb(tmp_path, *walk(4))
     entry = attack(Centroid(), tmp_path, patch=6, place="40,56").evaluation()
     assert (entry.status, "patch_unseen" in {one.code for one in entry.findings}) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(("unseen", "level"), [(5, "warning"), (6, "error")])
+def test_a_screen_that_is_unseen_in_over_a_quarter_of_the_videos_voids_the_figure(unseen, level):
+    samples = {name: np.ones(20, bool) for name in ("evaluated", "labelled", "guided", "beat_control")}
+    samples |= {"error": np.full(20, None), "noticed": np.arange(20) >= unseen}
+    metrics = dict.fromkeys(("clean_mean_iou", "adversarial_mean_iou"), rate(8, 10, better="higher"))
+    assert [(one.code, one.level) for one in doubts(samples, metrics)] == [("patch_unseen", level)]
 
 
 def test_a_gradient_that_is_at_times_not_finite_is_reported(tmp_path):

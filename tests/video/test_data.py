@@ -128,3 +128,9 @@ def test_a_further_folder_beside_the_splits_does_not_merge_them(tmp_path):
         write(tmp_path / name, moving(2))
     (tmp_path / "docs").mkdir()
     assert labels_of(opened(tmp_path)) == {"1/b.avi": 1}
+
+
+def test_frames_are_in_the_order_of_their_numbers_whatever_their_case(tmp_path):
+    for name in (names := ["frame1.png", "Frame2.png", "frame3.png", "FRAME10.PNG"]):
+        Image.new("RGB", (4, 4)).save(tmp_path / name)
+    assert videos.frame_names(tmp_path) == names

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from numpy.typing import NDArray
 from pydantic import TypeAdapter, ValidationError
 
 from stressmark.core.errors import InputError, listed
@@ -25,14 +26,17 @@ from stressmark.runner.staging import choose_hardware
 from stressmark.store.examples import Values
 from stressmark.transforms.defenses import Chain, Chains, OwnStage
 
+Truth = tuple[NDArray[Any], ...]
+
 
 @dataclass
 class Recorded:
-    """`source`, `weights` and `defense` are the caller's, and take the place of the recorded ones."""
+    """`source`, `weights`, `task` and `defense` are the caller's, and take the place of the recorded ones."""
 
     results: Results
     source: Any
     weights: Any
+    task: Any
     defense: Any
     device: str
     trust_pickle: bool
@@ -42,7 +46,10 @@ class Recorded:
         """Refuse unless all code that would run is the caller's own choice."""
         unnamed = {}
         for entry in entries:
-            _refuse_own_task(entry)
+            if has_own_task(entry) and self.task is None:
+                if (task := entry.model["spec"]["task"]) is None:
+                    raise InputError(f'The task of "{entry.name}" was a function in a Python program. Pass it as task.')
+                unnamed[str(task)] = "--task"
             if self.source is None and (source := entry.model["spec"]["source"]) is None:
                 raise InputError(f'The model of "{entry.name}" was an object in a Python program. Pass it as model.')
             if self.source is None and source not in (f"builtin:{name}" for name in MODELS.names()):
@@ -56,27 +63,27 @@ class Recorded:
             )
 
     def model(self, entry: Entry) -> Model:
-        _refuse_own_task(entry)
         recorded = entry.model["spec"]
         if (key := digest(recorded)) not in self._models:
-            given = {"source": self.source, "weights": self.weights}
+            given = {"source": self.source, "weights": self.weights, "task": self.task if has_own_task(entry) else None}
             spec = _checked(ModelSpec, recorded | {name: value for name, value in given.items() if value is not None})
             self._models[key] = load_model(spec, seed=self.results.provenance["seed"], trust_pickle=self.trust_pickle)
         return self._models[key]
 
-    def subject(self, entry: Entry, samples: list[Values], low: float, high: float) -> Subject:
+    def subject(self, entry: Entry, samples: list[Values], low: float, high: float, truth: Truth = ()) -> Subject:
         hardware = choose_hardware(_checked(Device, self.device))
         # A model that returns labels is given one class more than the data has.
         setup = Setup(samples, low, high, hardware, entry.model["classes"] - 1, rate=entry.data.get("sample_rate"))
         ranges = entry.details.get("threat", {}).get("ranges")
-        return Subject(self.model(entry), replace(setup, ranges=ranges and tuple(map(tuple, ranges))))
+        return Subject(self.model(entry), replace(setup, truth=truth, ranges=ranges and tuple(map(tuple, ranges))))
 
-    def defended(self, entry: Entry, samples: list[Values]) -> tuple[Subject, Defended]:
-        subject = self.subject(entry, samples, *(entry.details["threat"][end] for end in ("low", "high")))
+    def defended(self, entry: Entry, samples: list[Values], truth: Truth = ()) -> tuple[Subject, Defended]:
+        threat = entry.details["threat"]
+        subject = self.subject(entry, samples, threat["low"], threat["high"], truth)
         return subject, Defended.of(subject, [stage for stage, _ in self._stages(entry)], 2)
 
-    def engine(self, entry: Entry, samples: list[Values]) -> tuple[Subject, Engine]:
-        subject, defended = self.defended(entry, samples)
+    def engine(self, entry: Entry, samples: list[Values], truth: Truth) -> tuple[Subject, Engine]:
+        subject, defended = self.defended(entry, samples, truth)
         with subject.in_use():
             return subject, defended.around(subject.original, subject)
 
@@ -108,13 +115,8 @@ class Recorded:
                 )
 
 
-def _refuse_own_task(entry: Entry) -> None:
-    """Loading its model would also run the task's file, which the caller has not allowed."""
-    if "task" in entry.model["spec"]:
-        raise InputError(
-            f'"{entry.name}" cannot be verified: it has a task of its own, whose truth a run does not store. Run its '
-            "plan again, or choose another entry with --evaluation."
-        )
+def has_own_task(entry: Entry) -> bool:
+    return "task" in entry.model.get("spec", ())
 
 
 def _name(kind: str) -> str:

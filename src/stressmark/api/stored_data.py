@@ -5,18 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from stressmark.api.recorded import Recorded
 from stressmark.core.results import Entry
+from stressmark.data.selection import Selection
 from stressmark.evaluations.corruption.images import cells_hash
 from stressmark.reporting.wording import topic
 from stressmark.store.boxes import boxes_in
 from stressmark.store.folder import RunFolder
 
 
-def altered_data(
-    folder: RunFolder, entry: Entry, samples: dict[str, Any], recorded: Recorded, source: Any
-) -> Iterator[str]:
-    data = recorded.data(entry, source)
+def altered_data(folder: RunFolder, entry: Entry, samples: dict[str, Any], data: Selection) -> Iterator[str]:
     cells = (entry.settings["corruptions"], entry.settings["severities"]) if entry.kind == "corruption" else None
     if (hashed := cells_hash(data, *cells) if cells and data.cells else data.hash) != entry.data["hash"]:
         yield f"the data's hash is {hashed[:12]}, but the run was made with {str(entry.data['hash'])[:12]}"

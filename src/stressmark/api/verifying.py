@@ -2,18 +2,19 @@
 
 import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from stressmark.api.recorded import Recorded
+from stressmark.api.recorded import Recorded, has_own_task
 from stressmark.api.runs import Run, entries_named
 from stressmark.api.stored_data import altered_data
 from stressmark.core.errors import InputError, describe
 from stressmark.core.plurals import counted
-from stressmark.core.results import Entry
+from stressmark.core.results import Entry, Metric
 from stressmark.evaluations.clean import Defended
 from stressmark.evaluations.corruption.detection import figures_of as corrupted_detector_figures
 from stressmark.evaluations.corruption.rescoring import Rescoring
@@ -40,7 +41,14 @@ from stressmark.store.tables import Columns, as_columns
 
 SAMPLES_AT_ONCE = 64
 # These store no input that the model could be asked about again.
-FROM_TABLES = ("privacy", "extraction", "inversion", "score", "poisoning", "baddet", "detector_corruption", "tracker")
+FROM_DETAILS: dict[str, Callable[[Columns, Any], tuple[Mapping[str, Metric], Mapping[str, Any]]]] = {
+    "score": scores_of,
+    "poisoning": figures_of,
+    "baddet": baddet_figures,
+    "detector_corruption": corrupted_detector_figures,
+    "tracker": tracker_figures,
+}
+FROM_TABLES = ("privacy", "extraction", "inversion", *FROM_DETAILS)
 # What checks each entry, and what asks the model for it.
 ONE_AT_A_TIME: dict[str, tuple[type[Revisiting[Any]], Callable[[Subject, Defended, int], Any]]] = {
     "detector": (Redetecting, Looking),
@@ -66,6 +74,7 @@ def verify(
     *,
     model: Any = None,
     weights: str | os.PathLike[str] | None = None,
+    task: Any = None,
     defense: Any = None,
     data: Any = None,
     evaluation: str | int | None = None,
@@ -75,7 +84,7 @@ def verify(
 ) -> Verification:
     """Check a run's checksums, make its figures again, and have the model judge each stored example anew.
 
-    Code runs only if you name it as `model` or `defense`, or if `confirm` accepts the list of what the run names.
+    Code runs only if you name it as `model`, `task` or `defense`, or if `confirm` accepts what the run names.
     With `data`, the stored clean inputs and labels are compared with it too. Where the run had `labels` or a `reader`
     of its own, give a block with those and the `source`.
     """
@@ -94,10 +103,12 @@ def verify(
     try:
         shown = dict(zip(map(id, opened.evaluations), told_apart(opened.results).evaluations, strict=True))
         entries = [shown[id(entry)] for entry in entries]
-        recorded = Recorded(opened.results, model, weights, defense, device, trust_pickle)
-        others = [entry for entry in entries if topic(entry) not in FROM_TABLES]
+        recorded = Recorded(opened.results, model, weights, task, defense, device, trust_pickle)
+        # A run does not store the truth of a user's task, so the model cannot be judged without the data.
+        tabled = [entry for entry in entries if topic(entry) in FROM_TABLES or (has_own_task(entry) and data is None)]
+        others = [entry for entry in entries if entry not in tabled]
         recorded.permit(others, confirm)
-        for entry in (entry for entry in entries if topic(entry) in FROM_TABLES):
+        for entry in tabled:
             _verify_table(folder, entry, found)
         # Entries that share their examples also share their model and defence.
         for _, arm in itertools.groupby(
@@ -117,6 +128,8 @@ def verify(
         found.altered.append("an entry that failed has figures")
     if any("args" in str(entry.details.get("defense")) for entry in entries):
         found.coverage.append("A defence that is not built in has no hash: it is checked by its answers alone.")
+    if data is None and any(map(has_own_task, entries)):
+        found.coverage.append("The truth of a task of your own is not stored, so the model is asked only with --data.")
     if data is None and any(entry.kind not in FROM_TABLES for entry in entries):
         found.coverage.append(
             "The stored clean inputs and labels were not compared with the data set: name it with --data."
@@ -144,14 +157,18 @@ def _verify_arm(
     for entry in entries:
         found.altered += _altered_files(folder, entry)
     tables = [as_columns(folder.read_table(entry)) for entry in entries]
+    truth: Mapping[int, NDArray[Any]] = {}
     if data is not None:
-        found.altered += (f"{first.name}: {fault}" for fault in altered_data(folder, first, tables[0], recorded, data))
+        selection = recorded.data(first, data)
+        found.altered += (f"{first.name}: {fault}" for fault in altered_data(folder, first, tables[0], selection))
+        truth = selection.truth if selection.hash == first.data["hash"] else {}
+    asked = recorded if same_model and (truth or not has_own_task(first)) else None
     if first.kind == "corruption":
-        _verify_corruption(folder, first, tables[0], recorded if same_model else None, found)
+        _verify_corruption(folder, first, tables[0], asked, found)
     elif topic(first) in ONE_AT_A_TIME:
-        _verify_one_at_a_time(folder, entries, tables, recorded if same_model else None, found)
+        _verify_one_at_a_time(folder, entries, tables, asked, found)
     else:
-        _verify_evasion(folder, entries, tables, recorded if same_model else None, found)
+        _verify_evasion(folder, entries, tables, asked, truth, found)
 
 
 def _verify_table(folder: RunFolder, entry: Entry, found: Verification) -> None:
@@ -161,24 +178,20 @@ def _verify_table(folder: RunFolder, entry: Entry, found: Verification) -> None:
     except DamageError as error:
         found.altered.append(error.fault)
         return
+    is_attack = has_own_task(entry)
+    faults = altered_figures(entry, samples) if is_attack else unlike_figures(entry, samples, *_figures(entry, samples))
+    found.altered += (f"{title(entry)}: {fault}" for fault in faults)
+    found.coverage.append(f"{title(entry)}: figures made again from the table, and no model was asked.")
+
+
+def _figures(entry: Entry, samples: Columns) -> tuple[Mapping[str, Metric], Mapping[str, Any]]:
     if entry.kind == "privacy":
         tally = PrivacyTally(samples, entry.details["delta"], entry.details["class_names"])
         cut_offs = [one | tally.counts_above(one["above"]) for one in entry.details["cut_offs"]]
-        figures = tally.metrics(), tally.details() | {"cut_offs": cut_offs}
-    elif topic(entry) == "tracker":
-        figures = tracker_figures(samples, entry.details)
-    elif topic(entry) == "baddet":
-        figures = baddet_figures(samples, entry.details)
-    elif entry.kind == "corruption":
-        figures = corrupted_detector_figures(samples, entry.details)
-    elif entry.kind == "poisoning":
-        figures = figures_of(samples, entry.details)
-    elif entry.kind == "score":
-        figures = scores_of(samples, entry.details)
-    else:
-        figures = (extraction_figures if entry.kind == "extraction" else inversion_figures)(samples)
-    found.altered += (f"{title(entry)}: {fault}" for fault in unlike_figures(entry, samples, *figures))
-    found.coverage.append(f"{title(entry)}: figures made again from the table, and no model was asked.")
+        return tally.metrics(), tally.details() | {"cut_offs": cut_offs}
+    if entry.kind in ("extraction", "inversion"):
+        return (extraction_figures if entry.kind == "extraction" else inversion_figures)(samples)
+    return FROM_DETAILS[topic(entry)](samples, entry.details)
 
 
 def _verify_corruption(
@@ -200,12 +213,17 @@ def _verify_corruption(
 
 
 def _verify_evasion(
-    folder: RunFolder, entries: Sequence[Entry], tables: list[Columns], recorded: Recorded | None, found: Verification
+    folder: RunFolder,
+    entries: Sequence[Entry],
+    tables: list[Columns],
+    recorded: Recorded | None,
+    truth: Mapping[int, NDArray[Any]],
+    found: Verification,
 ) -> None:
     first, judges = entries[0], []
     if (some := _evaluated_inputs(folder, first, tables, 3)) and recorded:
-        subject, engine = recorded.engine(first, some)
-        judges = [Rejudging(entry, samples, engine) for entry, samples in zip(entries, tables, strict=True)]
+        subject, engine = recorded.engine(first, [*some.values()], tuple(truth[row] for row in some if truth))
+        judges = [Rejudging(entry, samples, engine, truth) for entry, samples in zip(entries, tables, strict=True)]
         with subject.in_use():
             examples = folder.read_examples(first)
             while batch := list(itertools.islice(examples, 1 if "frame_rate" in first.data else SAMPLES_AT_ONCE)):
@@ -229,7 +247,7 @@ def _verify_one_at_a_time(
     first, (revisiting, asking) = entries[0], ONE_AT_A_TIME[topic(entries[0])]
     judges = [revisiting(*pair) for pair in zip(entries, tables, strict=True)]
     if recorded and (some := _evaluated_inputs(folder, first, tables, 1)):
-        subject, defended = recorded.defended(first, some)
+        subject, defended = recorded.defended(first, [*some.values()])
         with subject.in_use():
             asker = asking(subject, defended, recorded.results.provenance["seed"])
             for example in folder.read_examples(first):
@@ -243,11 +261,11 @@ def _verify_one_at_a_time(
         )
 
 
-def _evaluated_inputs(folder: RunFolder, entry: Entry, tables: list[Columns], most: int) -> list[Values]:
-    """Return stored inputs to try the model on. It may fail on one that was not evaluated."""
+def _evaluated_inputs(folder: RunFolder, entry: Entry, tables: list[Columns], most: int) -> dict[int, Values]:
+    """Return, by row, stored inputs to try the model on. It may fail on one that was not evaluated."""
     evaluated = {index for samples in tables for index in samples["index"][samples["evaluated"]].tolist()}
-    usable = (example.clean.copy() for example in folder.read_examples(entry) if example.index in evaluated)
-    return list(itertools.islice(usable, most))
+    usable = ((one.index, one.clean.copy()) for one in folder.read_examples(entry) if one.index in evaluated)
+    return dict(itertools.islice(usable, most))
 
 
 def _altered_files(folder: RunFolder, entry: Entry) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """The published patch attacks, and the entry for patches that are in the images already."""
 
-import math
 from typing import Annotated, ClassVar
 
 import torch
@@ -9,11 +8,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from stressmark.attacks.base import Attack, Scene
-from stressmark.attacks.optimisers.rules import State, adam_step
+from stressmark.attacks.optimisers.rules import State, adam_step, cosine_decay
 from stressmark.attacks.search import Search
 from stressmark.attacks.threats.ball import Ball, unit_length
 from stressmark.attacks.threats.regions import Window, window_of
-from stressmark.attacks.universal import FITTED_AT_ONCE, Universal
+from stressmark.attacks.universal import Universal
 from stressmark.core.plurals import counted
 from stressmark.core.registry import ATTACKS
 from stressmark.core.seeds import stream
@@ -87,18 +86,15 @@ class AdversarialPatch(Universal, frozen=True):
     step_size: Positive | None = Field(None, description="Adam's first rate. By default 10% to 40% of the range.")
 
     def rate(self, step: int, width: float) -> float:
-        return (self.step_size or width / 5) * (1 + math.cos(math.pi * step / self.steps)) / 2
+        return cosine_decay(step, self.steps, self.step_size or width / 5)
 
     def fit(self, search: Search) -> Tensor:
-        threat, samples, draws = search.threat, search.standing(), stream(search.seed, "universal")
+        threat, draws = search.threat, stream(search.seed, "universal")
         windows, state = _windows(threat), State()
         floor, ceiling = (_cut(threat, end[:1], windows[:1])[0] for end in (threat.lower, threat.upper))
         floor, ceiling = floor.amin((1, 2), keepdim=True), ceiling.amax((1, 2), keepdim=True)
         patch = ((floor + ceiling) / 2).expand_as(_cut(threat, threat.clean[:1], windows[:1])[0])
-        for step in range(self.steps if len(samples) else 0):
-            if step and search.access.late:
-                break
-            rows = samples[draws.permutation(len(samples))[:FITTED_AT_ONCE]]
+        for step, rows in self._batches(search, draws):
             # Each image takes another's place, so that the patch does not learn the pairs.
             places = torch.from_numpy(draws.integers(len(windows), size=len(rows))).to(rows)
             chosen = [windows[at] for at in places.tolist()]

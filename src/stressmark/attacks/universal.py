@@ -1,13 +1,15 @@
 """One perturbation for all inputs."""
 
-import math
+from collections.abc import Iterator
 from typing import ClassVar
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
 
 from stressmark.attacks.base import Attack, Scene
+from stressmark.attacks.optimisers.rules import cosine_decay
 from stressmark.attacks.search import Search
 from stressmark.attacks.threats.ball import unit_length
 from stressmark.attacks.threats.domain import Domain
@@ -31,21 +33,17 @@ class Universal(Attack, frozen=True):
     steps: Count = Field(100, description="Gradient steps, each on up to 64 of the fitting samples.")
 
     def fit(self, search: Search) -> Tensor:
-        threat, samples, draws = search.threat, search.standing(), stream(search.seed, "universal")
+        threat, draws = search.threat, stream(search.seed, "universal")
         change, mean = torch.zeros_like(threat.clean[:1]), torch.zeros_like(threat.clean[:1])
         domain = Domain(-threat.domain.width, threat.domain.width, frozen=threat.domain.frozen)
         ball = type(threat)(change, threat.packing.take(slice(1)), threat.eps, domain)
-        for step in range(self.steps if len(samples) and threat.eps else 0):
-            if step and search.access.late:
-                break
-            rows = samples[draws.permutation(len(samples))[:FITTED_AT_ONCE]]
+        for step, rows in self._batches(search, draws) if threat.eps else ():
             some = threat.take(rows)
             gradients = self._gradients(search, rows, (some.clean + change).clamp_(some.lower, some.upper))
             mean = MEMORY * mean + unit_length(
                 (gradients if some.free is None else gradients * some.free).sum(0, keepdim=True)
             )
-            length = 0.25 * threat.eps * (1 + math.cos(math.pi * step / self.steps))
-            change = ball.project(change + length * ball.steepest(mean))
+            change = ball.project(change + cosine_decay(step, self.steps, threat.eps / 2) * ball.steepest(mean))
         return change[0]
 
     def run(self, search: Search) -> None:
@@ -57,10 +55,22 @@ class Universal(Attack, frozen=True):
     def effort(self, scene: Scene) -> str:
         return f"One perturbation, fitted in {counted(self.steps, 'step')} on other samples."
 
+    def _batches(self, search: Search, draws: np.random.Generator) -> Iterator[tuple[int, Tensor]]:
+        """Yield each step with its samples, until the time is up."""
+        samples = search.standing()
+        for step in range(self.steps if len(samples) else 0):
+            if step and search.access.late:
+                return
+            yield step, samples[draws.permutation(len(samples))[:FITTED_AT_ONCE]]
+
     def _gradients(self, search: Search, rows: Tensor, points: Tensor) -> Tensor:
         threat, objective = search.threat.take(rows), Objective(search.goal.take(rows), cross_entropy)
         scores, gradient = search.model.gradients(points, threat.packing, lambda s, at: objective.take(at).value(s))
-        search.ledger.share_passes(rows, len(rows), len(rows))
+        ledger, size = search.ledger, (gradient if threat.free is None else gradient * threat.free).abs().amax(1)
+        ledger.share_passes(rows, len(rows), len(rows))
+        ledger.probed[rows] = True
+        ledger.guided[rows[size > 0]] = True
+        ledger.spoiled[rows[~size.isfinite()]] = True
         # Samples that are well past the goal count for little, so that the others decide.
         values = objective.value(scores).nan_to_num(0.0, 0.0, 0.0)
         weights = torch.sigmoid(-3 * values / values.abs().mean().clamp(min=1e-30))

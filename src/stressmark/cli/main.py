@@ -104,6 +104,7 @@ def verify(
     run: flags.RunFolder,
     model: Annotated[Text, Option(metavar="SOURCE", help="Your copy of the model. Without it, you are asked.")] = None,
     weights: Annotated[Text, Option(metavar="FILE", help="[default: the file that the run names]")] = None,
+    task: Annotated[Text, Option(metavar="SOURCE", help="Your copy of a task of your own, with --data.")] = None,
     defense: Annotated[Text, Option(metavar="SOURCE", help="Your copy of a defence that is not built in.")] = None,
     data: Annotated[Text, Option(metavar="SOURCE", help="Also compare the stored samples with this data.")] = None,
     labels: Annotated[Text, Option(metavar="FILE", help="The data's labels, if the run had such a file.")] = None,

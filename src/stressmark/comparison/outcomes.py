@@ -22,6 +22,7 @@ from stressmark.store.tracks import tracks_in
 from stressmark.tasks.detection import figures as detection
 from stressmark.tasks.detection.goal import Aim
 from stressmark.tasks.tracking.figures import by_video
+from stressmark.tasks.transcription.wer import edits_at_worst
 
 # The false-positive rate at which a member counts as exposed.
 EXPOSED_AT = 0.01
@@ -130,9 +131,8 @@ def _privacy(a: Side, b: Side) -> Outcome:
 
 
 def _word_errors(a: Side, b: Side, name: str, edits: str, words: str) -> Change:
-    """A clip that was not evaluated has all its words wrong."""
     counts = np.nan_to_num(np.fmax(a.samples[words], b.samples[words]).astype(np.float64))
-    first, second = (np.where(np.isnan(one := side.samples[edits].astype(np.float64)), counts, one) for side in (a, b))
+    first, second = (edits_at_worst(side.samples[edits].astype(np.float64), counts) for side in (a, b))
     return paired.of_ratios(name, "lower", first, second, counts)
 
 

@@ -77,6 +77,10 @@ class Selection:
         """The rows that would be taken without a limit."""
         return np.arange(len(self.samples)) if self.offered is None else self.offered
 
+    @property
+    def usable_shapes(self) -> list[tuple[int, ...]]:
+        return [shape for row, shape in zip(self.rows.tolist(), self.shapes, strict=True) if row not in self.faults]
+
     def cell(self, name: str, severity: int) -> "Selection":
         """Return the same rows of one cell of a corrupted set. The digests stay those of this one."""
         assert self.cells is not None

@@ -3,7 +3,7 @@
 import csv
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -78,6 +78,11 @@ def read_table(path: Path) -> Table:
 
 def column_key(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
+
+
+def first_named(names: Collection[str], keys: Sequence[str]) -> str | None:
+    """Return the first of `names` that spells one of `keys`, which are in the order of preference."""
+    return next((name for key in keys for name in names if column_key(name) == key), None)
 
 
 def find_column(table: Table, header: Sequence[str], names: Sequence[str]) -> int | None:

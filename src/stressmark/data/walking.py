@@ -1,8 +1,9 @@
 """The files under a folder, without those that operating systems leave behind, and without run folders."""
 
 import os
-from collections.abc import Callable, Iterator
-from pathlib import Path
+import re
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path, PurePath
 
 from stressmark.core.files import SYSTEM_FILES
 from stressmark.data.images import is_image_name
@@ -40,3 +41,16 @@ def split_root(path: Path, split: str, is_sample: Callable[[str], bool]) -> Path
     if len(splits) > 1 or (splits and len(folders) == 1):
         return path / pick_split(splits, split, path)
     return path
+
+
+def in_order(path: PurePath | os.DirEntry[str]) -> list[str | int]:
+    """A key by which 2.png comes before 10.png, whatever the case of the letters."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", path.name.lower()))]
+
+
+def mentions(path: Path, suffixes: Collection[str], pattern: str) -> bool:
+    """Say whether a file with one of `suffixes` has `pattern` near its start, in UTF-8 or UTF-16."""
+    if path.suffix.lower() not in suffixes or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return re.search(pattern.encode(), file.read(2**16).replace(b"\0", b"").lower()) is not None

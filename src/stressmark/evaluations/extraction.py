@@ -67,6 +67,11 @@ class ExtractionSettings(EvaluationSettings, frozen=True):
     def gated_metrics(self) -> dict[str, bool]:
         return dict.fromkeys(("copy_accuracy", "agreement_rate"), True)
 
+    def caution(self, metric: str, comparison: str) -> str | None:
+        if comparison.startswith(">"):
+            return None
+        return f"{metric} is a lower bound, so fewer queries or a poorer substitute would meet this more easily"
+
     def other_inputs(self) -> list[Any]:
         return [self.pool, self.substitute]
 

@@ -7,11 +7,11 @@ from typing import Any
 from numpy.typing import NDArray
 
 from stressmark.core.plurals import agreeing, counted
-from stressmark.core.results import Finding, Level, Metric, Status, warning
+from stressmark.core.results import Finding, Metric, Status, warning
 from stressmark.models.behaviour import Behaviour
 
-# With more samples than this not evaluated, the figure says more about the fault than about the model.
-FAILED_SHARE = 0.25
+# With a larger share of the samples in doubt, the figure says more about the fault than about the model.
+DOUBTFUL_SHARE = 0.25
 # Accuracy is near chance until it has covered this share of the way from chance to 100%.
 NEAR_CHANCE = 0.15
 # A detector with less mAP than this sees next to nothing.
@@ -22,6 +22,11 @@ def status_of(findings: Iterable[Finding]) -> Status:
     return "inconclusive" if any(finding.level == "error" for finding in findings) else "done"
 
 
+def doubt(code: str, message: str, share: float) -> Finding:
+    """Warn of a fault in a `share` of the samples, or void the figure if that is large."""
+    return Finding(level="error" if share > DOUBTFUL_SHARE else "warning", code=code, message=message)
+
+
 def about_failures(evaluated: NDArray[Any], errors: NDArray[Any]) -> Iterator[Finding]:
     if (failed := ~evaluated).any():
         cause = Counter(errors[failed]).most_common(1)[0][0]
@@ -30,8 +35,7 @@ def about_failures(evaluated: NDArray[Any], errors: NDArray[Any]) -> Iterator[Fi
             f"{agreeing(failed.sum(), 'counts', 'count')} against the model. The commonest cause was: {cause}. Each "
             "sample's own is in the table's error column."
         )
-        level: Level = "error" if failed.mean() > FAILED_SHARE else "warning"
-        yield Finding(level=level, code="not_evaluated", message=message)
+        yield doubt("not_evaluated", message, failed.mean())
 
 
 def about_accuracy(accuracy: float, classes: int, what: str = "Clean accuracy") -> Iterator[Finding]:

@@ -2,14 +2,17 @@
 
 import contextlib
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from stressmark.core.memory import probing
-from stressmark.core.seeds import stream
+from stressmark.core.seeds import seeded_globals, stream
 from stressmark.models.classifier import Classifier
 from stressmark.models.mending import bypassing, has_gradient
 from stressmark.models.prepared.preparing import respond
@@ -19,6 +22,8 @@ REPEAT_TOLERANCE = 1e-5
 BATCH_TOLERANCE = 2e-2
 WITNESS_LENGTH = 16
 BISECTIONS, REPEATS, REPEATS_IF_DRAWING = 12, 12, 128
+
+Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
@@ -52,12 +57,29 @@ def observe(classifier: Classifier, samples: Tensor, low: float, high: float) ->
         is_random = is_random or (classifier.gives_labels and _wavers(classifier, torch.cat([samples, probe])))
         # Three, since batch norm turns the features of any pair into 1 and -1.
         dimmed = samples[:1].flip(-1) * 0.5 + low * 0.5
-        in_other_company = classifier(torch.cat([samples[:1], dimmed, dimmed]))
-        batch_dependent = not is_random and _differs(first[:1], in_other_company[:1], BATCH_TOLERANCE)
+        other_company = torch.cat([samples[:1], dimmed, dimmed])
+        differs = partial(_differs, tolerance=BATCH_TOLERANCE)
+        if is_random:
+            batches = torch.cat([pair, pair[1:]]), other_company
+            batch_dependent = differs_on_same_draws(lambda batch: classifier(batch)[:1], *batches, differs)
+        else:
+            batch_dependent = differs(first[:1], classifier(other_company)[:1])
         ready = classifier.preprocessing(samples)
     differentiable = has_gradient(classifier.score, ready, useful=False)
     bypassable = not differentiable and has_gradient(bypassing(classifier.score), ready, useful=True)
     return Behaviour(is_random, draws, batch_dependent, differentiable, bypassable, witness)
+
+
+def differs_on_same_draws(
+    ask: Callable[[Tensor], Answer], one: Tensor, other: Tensor, differs: Callable[[Answer, Answer], bool]
+) -> bool:
+    """Compare a random model's answers to two inputs. One whose draws cannot be made the same shows no difference."""
+    answers, states = [], []
+    for given in (one, one, other):
+        with seeded_globals(0, "same draws"):
+            answers.append(ask(given))
+            states.append(random_state())
+    return states[0] == states[2] and not differs(answers[0], answers[1]) and differs(answers[0], answers[2])
 
 
 def _wavers(classifier: Classifier, inputs: Tensor) -> bool:

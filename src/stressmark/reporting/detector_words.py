@@ -2,7 +2,7 @@
 
 from stressmark.core.plurals import counted
 from stressmark.core.results import Entry
-from stressmark.reporting import detection_words, evasion_words
+from stressmark.reporting import box_metrics, evasion_words
 from stressmark.reporting.figures import value
 
 QUESTION = "Can deliberate changes to an image alter what the detector finds?"
@@ -44,7 +44,7 @@ def headlines(entry: Entry) -> tuple[str, ...]:
 
 
 def label(entry: Entry, name: str) -> str:
-    return "mAP at IoU 0.5, below the control" if name == "map_50_below_control" else detection_words.label(name)
+    return "mAP at IoU 0.5, below the control" if name == "map_50_below_control" else box_metrics.label(name)
 
 
 def versions(entry: Entry) -> list[str]:
@@ -54,7 +54,7 @@ def versions(entry: Entry) -> list[str]:
 
 
 def compared(entry: Entry, *, all_of_them: bool = False) -> list[str]:
-    names = dict.fromkeys((*COMPARED, *detection_words.LABELS) if all_of_them else COMPARED)
+    names = dict.fromkeys((*COMPARED, *box_metrics.LABELS) if all_of_them else COMPARED)
     return [name for name in names if (one := entry.metrics.get(f"adversarial_{name}")) and one.value is not None]
 
 
@@ -77,7 +77,7 @@ def outcome(entry: Entry, name: str) -> str:
         if (one := entry.metrics.get(f"{version}_{bare}")) and one.value is not None
     ]
     against = f", against {' and '.join(others)}" if others else ""
-    figure = f"{ARTICLES.get(bare, 'the ')}{detection_words.label(bare)} on {counted(entry.samples, 'image')}"
+    figure = f"{ARTICLES.get(bare, 'the ')}{box_metrics.label(bare)} on {counted(entry.samples, 'image')}"
     return f"Under attack, {figure} is {edge}{value(name, metric)}{against}."
 
 

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from stressmark.core.results import Entry
 from stressmark.reporting import (
     answers,
+    box_metrics,
     corruption_words,
-    detection_words,
     detector_words,
     evasion_words,
     nist,
     plots,
     poisoning_words,
     speech_words,
+    track_metrics,
     tracker_words,
-    tracking_words,
     wording,
 )
 from stressmark.reporting.corruption import corruption_section
@@ -84,8 +84,8 @@ def render_report(folder: RunFolder, *, samples: bool = True) -> str:
         defenses_by_attack=poisoning_words.defenses_by_attack(results.evaluations),
         evasion_words=evasion_words,
         tracker_words=tracker_words,
-        tracking_words=tracking_words,
-        detection_words=detection_words,
+        track_metrics=track_metrics,
+        box_metrics=box_metrics,
         detector_words=detector_words,
         corruption_words=corruption_words,
     )

@@ -2,7 +2,7 @@
 
 from stressmark.core.plurals import counted
 from stressmark.core.results import Entry
-from stressmark.reporting import detection_words, speech_words, tracking_words
+from stressmark.reporting import box_metrics, speech_words, track_metrics
 from stressmark.reporting.figures import value
 
 QUESTION = "How good are these saved predictions?"
@@ -13,8 +13,8 @@ MEANINGS = {
     "mean_wer": "The same for each clip, as a mean over clips.",
     "sentence_error_rate": "Clips with any error.",
     "entailment_rate": "Transcripts that follow from the reference, by an NLI model.",
-    **detection_words.MEANINGS,
-    **tracking_words.MEANINGS,
+    **box_metrics.MEANINGS,
+    **track_metrics.MEANINGS,
 }
 
 
@@ -28,8 +28,8 @@ def of_tracks(entry: Entry) -> bool:
 
 def label(entry: Entry, name: str) -> str:
     if of_tracks(entry):
-        return tracking_words.label(name)
-    return detection_words.label(name) if of_boxes(entry) else speech_words.label(entry, name)
+        return track_metrics.label(name)
+    return box_metrics.label(name) if of_boxes(entry) else speech_words.label(entry, name)
 
 
 def variant(entry: Entry) -> str:
@@ -39,7 +39,7 @@ def variant(entry: Entry) -> str:
 def outcome(entry: Entry, name: str) -> str:
     if of_tracks(entry):
         count, found = entry.metrics[name].n, value(name, entry.metrics[name])
-        return f"On {counted(count, 'video')}, {tracking_words.label(name)} is {found}."
+        return f"On {counted(count, 'video')}, {track_metrics.label(name)} is {found}."
     if of_boxes(entry):
         whole, loose = (value(one, entry.metrics[one]) for one in ("map", "map_50"))
         return f"On {counted(entry.samples, 'image')}, mAP is {whole}, and {loose} at IoU 0.5."

@@ -1,7 +1,7 @@
 """An attack on a tracker in words."""
 
 from stressmark.core.results import Entry
-from stressmark.reporting import evasion_words, tracking_words
+from stressmark.reporting import evasion_words, track_metrics
 from stressmark.reporting.figures import value
 
 QUESTION = "Can a patch in the scene make the tracker lose its objects?"
@@ -11,7 +11,7 @@ MEANINGS = {"patch_share": "The patch's share of a frame, for the median video."
 
 
 def label(entry: Entry, name: str) -> str:
-    return tracking_words.label(name)
+    return track_metrics.label(name)
 
 
 def versions(entry: Entry) -> list[str]:
@@ -42,7 +42,7 @@ def outcome(entry: Entry, name: str) -> str:
         f"{entry.samples:,} video{'s' * (entry.samples > 1)}",
         "at most " * (metric.bound == "upper" and bool(metric.value)),
     )
-    figure = f"{tracking_words.label(bare)} on {videos}"
+    figure = f"{track_metrics.label(bare)} on {videos}"
     return f"Under attack, {figure} is {edge}{value(name, metric)}, against {' and '.join(others)}."
 
 

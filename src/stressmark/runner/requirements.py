@@ -13,7 +13,16 @@ from stressmark.core.settings import format_budget, parse_number, tidy_key
 
 COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 # A warning of these kinds says that the figure cannot be relied on to be the model's worst.
-UNFIT = ("budget_out_of_reach", "outdone_by_baseline", "model_untrained", "objects_unknown")
+UNFIT = (
+    "budget_out_of_reach",
+    "outdone_by_baseline",
+    "model_untrained",
+    "objects_unknown",
+    "noisy_scores",
+    "comparison_failed",
+)
+# An audit without references has this warning too, but is a test that one may choose.
+UNFIT_IN = {"extraction": ("weak_attack",)}
 MOVED_BY_ATTACKS = frozenset(
     {"robust_accuracy", "attack_success_rate", "saved_success_rate", "flip_rate", "target_hit_rate", "median_distance"}
 )
@@ -89,7 +98,8 @@ def is_beaten(entry: Entry) -> bool:
 
 
 def unfit_warning(entry: Entry) -> str | None:
-    return next((one.code for one in entry.findings if one.code in UNFIT and one.level != "note"), None)
+    unfit = (*UNFIT, *UNFIT_IN.get(entry.kind, ()))
+    return next((one.code for one in entry.findings if one.code in unfit and one.level != "note"), None)
 
 
 def check_all(requirements: Sequence[Requirement], entries: Sequence[Entry]) -> tuple[list[Entry], list[Check]]:

@@ -40,6 +40,10 @@ class Position:
     lookout: Lookout
 
 
+def cosine_decay(step: int, steps: int, first: float, last: float = 0.0) -> float:
+    return last + (first - last) * (1 + math.cos(math.pi * step / steps)) / 2
+
+
 @dataclass(frozen=True)
 class Rule(ABC):
     steps: int
@@ -49,7 +53,7 @@ class Rule(ABC):
         """Return the next point. `state` starts empty, and the loop drops the rows of finished samples from it."""
 
     def cosine(self, step: int, first: float, last: float) -> float:
-        return last + (first - last) * (1 + math.cos(math.pi * step / self.steps)) / 2
+        return cosine_decay(step, self.steps, first, last)
 
 
 @dataclass(frozen=True)

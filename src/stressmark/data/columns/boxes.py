@@ -14,7 +14,7 @@ from stressmark.data.columns.cells import is_array, is_list
 from stressmark.data.columns.tables import Columns
 from stressmark.data.detection.conventions import check_convention, is_normalized, to_corners
 from stressmark.data.source import Inputs, Objects
-from stressmark.data.tables import column_key
+from stressmark.data.tables import column_key, first_named
 
 _BOXES = ("bbox", "bboxes", "boxes", "box")
 _CLASSES = ("category", "categories", "categoryid", "label", "labels", "class", "classes", "classid")
@@ -48,7 +48,7 @@ def read_objects(
     table: Columns, column: str, rows: Sequence[int], inputs: Inputs, box_format: str
 ) -> tuple[Objects, list[Finding]]:
     kind = table.schema.field(column).type
-    keys = [_box_field(kind), *(_named(kind, some) for some in (_CLASSES, ("iscrowd",), ("area",)))]
+    keys = [_box_field(kind), *(first_named(_fields(kind), some) for some in (_CLASSES, ("iscrowd",), ("area",)))]
     if (classes := keys[1]) is None:
         raise InputError(f'none of {listed(_fields(kind))} in "{column}" holds the classes. Call that one "category".')
     cells = table.values(column)
@@ -78,12 +78,8 @@ def _fields(kind: pa.DataType) -> dict[str, pa.DataType]:
     return {field.name: field.type for field in kind} if pa.types.is_struct(kind) else {}
 
 
-def _named(kind: pa.DataType, keys: Sequence[str]) -> str | None:
-    return next((name for key in keys for name in _fields(kind) if column_key(name) == key), None)
-
-
 def _box_field(kind: pa.DataType) -> str | None:
-    name = _named(kind, _BOXES)
+    name = first_named(_fields(kind), _BOXES)
     return name if name and is_array(_fields(kind)[name]) else None
 
 

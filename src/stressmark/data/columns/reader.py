@@ -22,7 +22,7 @@ from stressmark.data.row_files import OpenFile, RowFile
 from stressmark.data.source import Inputs, Source
 from stressmark.data.spec import DataSpec
 from stressmark.data.splits import places_of_split
-from stressmark.data.tables import LABEL_COLUMNS, column_key
+from stressmark.data.tables import LABEL_COLUMNS, column_key, first_named
 from stressmark.data.transcripts import COLUMNS
 
 _LABELS = ("finelabel", *LABEL_COLUMNS)
@@ -54,7 +54,7 @@ def read_columns(table: Columns, spec: DataSpec) -> Source:
         raise InputError("there are no samples. Check the path and the split.")
     if spec.labels:
         raise InputError('a table holds its own labels. Put them in a column called "label", and leave --labels out.')
-    rows, label = _rows_of_split(table, spec.split), _named(names, _LABELS)
+    rows, label = _rows_of_split(table, spec.split), first_named(names, _LABELS)
     if label is None and len(classes := [name for name in names if "names" in table.feature(name)]) == 1:
         label = classes[0]
     others = [name for name in names if name != label]
@@ -89,12 +89,8 @@ def class_names(feature: dict[str, Any]) -> ClassNames | None:
     return ClassNames(tuple(aliases_of(str(name)) or (str(at),) for at, name in enumerate(names)))
 
 
-def _named(names: Sequence[str], keys: Sequence[str]) -> str | None:
-    return next((name for key in keys for name in names if column_key(name) == key), None)
-
-
 def _rows_of_split(table: Columns, split: str) -> Sequence[int]:
-    if (column := _named(table.schema.names, ["split"])) is None:
+    if (column := first_named(table.schema.names, ["split"])) is None:
         return range(len(table))
     return places_of_split(table.values(column), split, f'the column "{column}"')
 
@@ -103,7 +99,7 @@ def _inputs(table: Columns, names: list[str], rows: Sequence[int]) -> tuple[Sour
     found = {name: inputs for name in names if (inputs := _samples_in(Column(table, name, rows))) is not None}
     # A file's name often stands beside its contents.
     found = {name: one for name, one in found.items() if column_key(name) not in _BOOKKEEPING} or found
-    if name := next(iter(found)) if len(found) == 1 else _named(list(found), _INPUTS):
+    if name := next(iter(found)) if len(found) == 1 else first_named(list(found), _INPUTS):
         return Source(found[name]), [name]
     if found:
         raise InputError(f'any of the columns {listed(found)} may hold the inputs. Call the right one "x".')
@@ -166,7 +162,7 @@ def _features(table: Columns, names: list[str], rows: Sequence[int]) -> Inputs:
 
 def _with_speech(source: Source, table: Columns, rows: Sequence[int], spec: DataSpec) -> str | None:
     """Add the transcripts, and return the column that `label_by` asks for."""
-    text, speaker = (_named(table.schema.names, COLUMNS[key]) for key in ("text", "speaker"))
+    text, speaker = (first_named(table.schema.names, COLUMNS[key]) for key in ("text", "speaker"))
     if text is not None:
         source.transcripts = np.fromiter(table.values(text), object)[rows]
     if spec.label_by and (speaker if spec.label_by == "speaker" else text) is None:

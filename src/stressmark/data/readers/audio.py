@@ -17,7 +17,7 @@ from stressmark.data.spelling import Speller
 from stressmark.data.splits import places_of_split
 from stressmark.data.tables import TABLE_SUFFIXES
 from stressmark.data.transcripts import JSON_SUFFIXES, read_id_lines, read_records
-from stressmark.data.walking import files_under, split_root, visible
+from stressmark.data.walking import files_under, mentions, split_root, visible
 
 LIST_SUFFIXES = (*TABLE_SUFFIXES, *JSON_SUFFIXES)
 FILES_CONSULTED = 200
@@ -67,10 +67,7 @@ def holds_audio(path: Path) -> bool:
 
 
 def _is_manifest(path: Path) -> bool:
-    if path.suffix.lower() not in LIST_SUFFIXES or not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return re.search(rb"\.(wav|flac|mp3|ogg)\b", file.read(2**16).replace(b"\0", b"").lower()) is not None
+    return mentions(path, LIST_SUFFIXES, r"\.(wav|flac|mp3|ogg)\b")
 
 
 def _of_split(root: Path, names: list[str], split: str) -> list[str]:

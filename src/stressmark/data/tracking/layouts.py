@@ -16,9 +16,9 @@ from stressmark.data.source import Source
 from stressmark.data.spec import DataSpec
 from stressmark.data.spelling import Speller
 from stressmark.data.splits import no_split
-from stressmark.data.tracking.videos import Video, Videos, in_order
+from stressmark.data.tracking.videos import Video, Videos
 from stressmark.data.video.decoding import is_video_name
-from stressmark.data.walking import visible
+from stressmark.data.walking import in_order, visible
 
 FOOTAGE = "footage"
 CARLA_RATE = 10.0

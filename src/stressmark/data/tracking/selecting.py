@@ -25,7 +25,7 @@ from stressmark.data.spec import NAMED_SETS, DataSpec
 from stressmark.data.tracking.layouts import FOOTAGE, video_files
 from stressmark.data.tracking.surveying import Surveyed, survey
 from stressmark.data.tracking.track_files import Truth, about_truths, read_truth
-from stressmark.data.tracking.videos import USUAL_RATE, Video, Videos
+from stressmark.data.tracking.videos import TRACKED_RATE, Video, Videos
 
 _REMARKS = {
     "resized": (note, "The frames of {} were resized, with their boxes and screens."),
@@ -33,7 +33,10 @@ _REMARKS = {
     "late_start": (note, "The first frames of {} have no true box, so tracking starts at the first that has one."),
     "short_truth": (warning, "The truth of {} ends before the video does. The later frames are not scored."),
     "screen_gaps": (warning, "In some frames of {}, the screen is out of sight, so they show no patch."),
-    "assumed_rate": (note, f"{{}} states no frame rate, so {USUAL_RATE:g} was assumed. Give frameRate in seqinfo.ini."),
+    "assumed_rate": (
+        note,
+        f"{{}} states no frame rate, so {TRACKED_RATE:g} was assumed. Give frameRate in seqinfo.ini.",
+    ),
 }
 
 

@@ -21,7 +21,7 @@ from stressmark.data.spec import DataSpec
 from stressmark.data.tracking.frames import EncodedFrames, Unreadable
 from stressmark.data.tracking.track_files import Truth
 from stressmark.data.tracking.video_files import inspect_file, refuse_long
-from stressmark.data.tracking.videos import USUAL_RATE, Video
+from stressmark.data.tracking.videos import TRACKED_RATE, Video
 from stressmark.data.video.decoding import UnusableVideoError, read_header
 
 # Those of a video whose frames cannot be read.
@@ -58,7 +58,7 @@ class Surveyed:
             span = slice(self.span.start, self.span.start + count) if count else self.span
             masks = self.video.mask_images(span) if self.video.masks else None
             frames = EncodedFrames(self.video.images(span), self.sides, self.screens, masks)
-        return Footage(frames, self.truth, self.video.rate or USUAL_RATE, self.several_classes)
+        return Footage(frames, self.truth, self.video.rate or TRACKED_RATE, self.several_classes)
 
 
 def survey(video: Video, truth: Truth | None, spec: DataSpec) -> Surveyed:

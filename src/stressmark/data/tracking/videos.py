@@ -1,6 +1,5 @@
 """Videos as a reader finds them: where their files are, with nothing read yet."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +12,7 @@ from stressmark.data.tracking.numbers import Table, read_table
 from stressmark.data.tracking.video_files import hold_file
 from stressmark.data.video.decoding import is_video_name
 
-USUAL_RATE = 30.0
+TRACKED_RATE = 30.0
 
 
 @dataclass(frozen=True)
@@ -69,8 +68,3 @@ class Videos(Inputs):
 
 def held(files: Sequence[Path], what: str) -> HeldImages:
     return HeldImages(list(map(str, files)), [require_file(file, what).read_bytes() for file in files])
-
-
-def in_order(path: Path) -> list[str | int]:
-    """A key by which 2.png comes before 10.png."""
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", path.name.lower()))]

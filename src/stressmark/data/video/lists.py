@@ -9,6 +9,7 @@ from stressmark.core.files import read_text
 from stressmark.data.splits import places_of_split
 from stressmark.data.tables import LABEL_COLUMNS, TABLE_SUFFIXES, find_column, has_label_column, read_table
 from stressmark.data.video.decoding import VIDEO_SUFFIXES, is_video_name
+from stressmark.data.walking import mentions
 
 LIST_SUFFIXES = (".txt", *TABLE_SUFFIXES)
 _ENDINGS = "|".join(map(re.escape, VIDEO_SUFFIXES))
@@ -16,10 +17,7 @@ _LINE = re.compile(rf"\"?(.+?(?:{_ENDINGS}))\"?(?:[\s,;]+(.*))?", re.IGNORECASE)
 
 
 def is_video_list(path: Path) -> bool:
-    if path.suffix.lower() not in LIST_SUFFIXES or not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return re.search(rf"\w({_ENDINGS})\b".encode(), file.read(2**12).replace(b"\0", b"").lower()) is not None
+    return mentions(path, LIST_SUFFIXES, rf"\w({_ENDINGS})\b")
 
 
 def read_video_list(path: Path, split: str) -> dict[str, str]:

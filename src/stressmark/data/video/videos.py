@@ -1,10 +1,8 @@
 """Videos as samples, (T, C, H, W), from files, folders of frames or arrays."""
 
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -23,7 +21,7 @@ from stressmark.data.video.decoding import (
     decode_frames,
     read_header,
 )
-from stressmark.data.walking import visible
+from stressmark.data.walking import in_order, visible
 
 _STAND_IN_SIDE = 32
 _CHANNELS = (1, 3)
@@ -136,12 +134,7 @@ class VideoArrays(VideoSamples):
 
 
 def frame_names(folder: Path) -> list[str]:
-    """Return a folder's pictures in the order of their numbers, so that 2 comes before 10."""
-
-    def order(name: str) -> list[Any]:
-        return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", name))]
-
-    return sorted((entry.name for entry in visible(folder) if is_image_name(entry.name)), key=order)
+    return [entry.name for entry in sorted(visible(folder), key=in_order) if is_image_name(entry.name)]
 
 
 def _header_of(folder: Path, files: Sequence[str]) -> Header:

@@ -108,10 +108,11 @@ def from_run(path: Path, names: Sequence[str], severities: Sequence[int]) -> Bas
         if lacking := [cell for some in cells.values() for cell in some if cell not in table.column_names]:
             continue
         labels = table["label"].to_numpy()
-        cells |= {"clean": ["clean_prediction"]} if entry.details["clean"]["paired"] else {}
-        by_image = {
-            name: np.mean([table[cell].to_numpy() != labels for cell in some], 0) for name, some in cells.items()
-        }
+        answers = {name: np.array([table[cell].to_numpy() for cell in some]) for name, some in cells.items()}
+        # A corrupted image with no answer is no error of the baseline's: it would make the model look better.
+        by_image = {name: ((some != labels) & (some >= 0)).mean(0) for name, some in answers.items()}
+        if entry.details["clean"]["paired"]:
+            by_image["clean"] = (table["clean_prediction"].to_numpy() != labels).astype(float)
         errors = {name: float(shares.mean()) for name, shares in by_image.items()}
         if (accuracy := entry.metrics["clean_accuracy"].value) is not None:
             errors["clean"] = 1 - accuracy

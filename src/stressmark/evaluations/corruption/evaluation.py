@@ -87,7 +87,7 @@ class Corruption(Evaluation):
         parts, notes = zip(*(self._read(block, cache) for block in blocks), strict=True)
         table, is_partial = pa.concat_tables(parts).sort_by("index"), len(blocks) < len(self.graph.by_block)
         table, paired = self._with_baseline(table)
-        clean = self._clean(cache)
+        clean = self._clean(cache, table)
         baseline = (
             {"name": self.baseline.name, "errors": self.baseline.errors, "paired": paired} if self.baseline else None
         )
@@ -160,11 +160,13 @@ class Corruption(Evaluation):
         columns |= {name: one.table[name] for one in outputs for name in one.table.column_names if name != "error"}
         return pa.table(columns), [one.notes for one in outputs]
 
-    def _clean(self, cache: UnitCache) -> dict[str, Any]:
+    def _clean(self, cache: UnitCache, table: pa.Table) -> dict[str, Any]:
         if not self.graph.other_clean or self.images.clean is None:
-            return {"paired": self.images.paired}
+            failed = int((table["clean_prediction"].to_numpy() < 0).sum()) if self.images.paired else 0
+            return {"paired": self.images.paired, "failed": failed}
         answers = np.concatenate([cache.load(unit.key).table["clean_prediction"] for unit in self.graph.other_clean])
-        return {"paired": False, "correct": int((answers == self.images.clean.labels).sum()), "samples": len(answers)}
+        counts = {"correct": int((answers == self.images.clean.labels).sum()), "failed": int((answers < 0).sum())}
+        return {"paired": False, **counts, "samples": len(answers)}
 
     def _with_baseline(self, table: pa.Table) -> tuple[pa.Table, bool]:
         """Add the baseline's errors on each image, if it saw the same ones, so that both are resampled together."""

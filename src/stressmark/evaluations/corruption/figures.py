@@ -37,6 +37,7 @@ class Tally:
     """All figures come from the table and these few facts, so that `verify` can make them again.
 
     `clean` says whether the clean images are `paired` with the rows, and else has their `correct` and `samples`.
+    `failed` counts those with no answer, and older runs lack it.
     Without labels, an answer counts as wrong if it is not the one on the clean image.
     """
 
@@ -112,15 +113,22 @@ class Tally:
         return shares
 
     @cached_property
+    def _clean_mistakes(self) -> NDArray[np.bool_]:
+        """These are subtracted from the errors, so a clean image with no answer must not be one."""
+        answers = self.samples["clean_prediction"]
+        mistakes: NDArray[np.bool_] = answers != self.samples["label"]
+        return mistakes & (answers >= 0) if "failed" in self.clean else mistakes
+
+    @cached_property
     def _resampling(self) -> Resampling:
         samples, columns = self.samples, dict[str, NDArray[Any]](self._wrong)
         if self.clean["paired"]:
-            columns["clean"] = samples["clean_prediction"] != samples["label"]
+            columns["clean"] = self._clean_mistakes
             columns["flips"] = self._shares(self.common or self.names, self._unlike(samples["clean_prediction"]))
         fixed = {f"baseline_{name}": error for name, error in self.baseline["errors"].items()} if self.baseline else {}
         resampling = Resampling(columns | {name: samples[name] for name in fixed if name in samples})
         if count := self.clean.get("samples"):
-            resampling.add_rate("clean", count - self.clean["correct"], count)
+            resampling.add_rate("clean", count - self.clean["correct"] - self.clean.get("failed", 0), count)
         resampling.means = {name: np.array(error) for name, error in fixed.items()} | resampling.means
         return resampling
 
@@ -182,6 +190,8 @@ class Tally:
             extremes += [{cell: one * down for cell, one in cells.items()}]
             extremes += [{cell: 1 - (1 - one) * up for cell, one in cells.items()}]
         if relative and (clean := self._clean_accuracy()).n < LEAST_RESAMPLED:
+            right = round((clean.value or 0) * clean.n) + self.clean.get("failed", 0)
+            clean = rate(right, clean.n, better="higher")
             extremes += [{"clean": np.array([1 - end])} for end in (clean.low, clean.high) if end is not None]
         return extremes
 

@@ -244,7 +244,7 @@ def _unlike(clean: Selection, data: Selection) -> str:
 
 
 def _sides(data: Selection) -> list[tuple[int, ...]]:
-    return [shape[-2:] for row, shape in zip(data.rows.tolist(), data.shapes, strict=True) if row not in data.faults]
+    return [shape[-2:] for shape in data.usable_shapes]
 
 
 def _usual_side(data: Selection) -> float:

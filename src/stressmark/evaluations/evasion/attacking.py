@@ -62,10 +62,11 @@ class _OnBlock:
 
 @dataclass(frozen=True)
 class FitUniversal(_OnBlock):
-    """Its table has a row for each budget."""
+    """Its table has a row for each budget, and its notes have that budget's signals."""
 
     def run(self, subject: Subject, inputs: Inputs, needed: Sequence[UnitOutput]) -> UnitOutput:
         attack, changes, passes = next(one for one in self.arm.attacks if isinstance(one, Universal)), [], 0
+        signals = []
         with subject.beside(self.arm.surrogate) as attacked:
             blank, surrogate = self.begin(subject, inputs, needed[0], self.engine(attacked))
             for eps in self.threat.budgets:
@@ -75,10 +76,11 @@ class FitUniversal(_OnBlock):
                 )
                 changes.append(attack.fit(search).cpu().numpy())
                 passes += int(search.ledger.backward.sum())
-        late = blank.access.late
-        return UnitOutput(
-            pa.table({"change": changes}), {"partial": late}, Cost(forward=passes, backward=passes), whole=not late
-        )
+                signals.append(
+                    {"fitted": int(search.ledger.probed.sum()), "fitted_blindly": int(search.ledger.blind.sum())}
+                )
+        notes = {"partial": (late := blank.access.late), "signals": signals}
+        return UnitOutput(pa.table({"change": changes}), notes, Cost(forward=passes, backward=passes), whole=not late)
 
 
 @dataclass(frozen=True)

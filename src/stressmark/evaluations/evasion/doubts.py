@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from stressmark.core.plurals import agreeing, counted
 from stressmark.core.results import Finding, Level, note, warning
 from stressmark.evaluations.evasion.arms import Arm
-from stressmark.evaluations.findings import about_accuracy, about_failures
+from stressmark.evaluations.findings import about_accuracy, about_failures, doubt
 from stressmark.store.tables import Columns
 
 # Survivors that no attack could really work on may make up this share of the samples before the figure is void.
@@ -56,6 +56,7 @@ class Doubts:
     def about_attacks(self, *, unbounded: bool) -> Iterator[Finding]:
         """`unbounded` says that the budget lets every input become any other."""
         yield from self._gradients()
+        yield from self._fitting()
         yield from self._rivals()
         yield from self._escalation()
         yield from self._searches(unbounded)
@@ -99,6 +100,15 @@ class Doubts:
                 "input's range."
             )
             yield Finding(level=self._level(invalid), code="invalid_examples", message=message)
+
+    def _fitting(self) -> Iterator[Finding]:
+        if blind := self.signals["fitted_blindly"]:
+            message = (
+                f"The gradient was zero or not finite for {blind} of the {counted(self.signals['fitted'], 'sample')} "
+                "that the one change was fitted on. That is no sign of robustness. Use auto, which goes on without "
+                "it, or attack a --surrogate."
+            )
+            yield doubt("zero_gradients", message, 0 if self.arm.thorough else blind / self.signals["fitted"])
 
     def _rivals(self) -> Iterator[Finding]:
         signals = self.signals

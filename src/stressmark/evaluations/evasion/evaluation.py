@@ -24,6 +24,7 @@ from stressmark.evaluations.evasion.fitting import (
     threat_of,
     widest,
 )
+from stressmark.evaluations.evasion.gates import check_owner
 from stressmark.evaluations.evasion.graph import Graph, example_files, graph_of, split_positions
 from stressmark.evaluations.evasion.own_task import about_margins, check_for_task
 from stressmark.evaluations.evasion.patching import patch_files, with_budget
@@ -106,9 +107,7 @@ class Evasion(Evaluation):
         return self.settings.method()
 
     def check_gate(self, metric: str) -> None:
-        if metric not in self.settings.gates_of_classifier():
-            owner = "a detector's" if metric in self.settings.gates_of_detector() else "a speech recogniser's"
-            raise InputError(f"{metric} is {owner} figure, and this is a classifier. Mend the requirement.")
+        check_owner(metric, self.settings, "classifier")
 
     def units(self) -> list[Unit]:
         return list({unit.key: unit for graph in self.graphs for unit in graph.units()}.values())
@@ -148,6 +147,8 @@ class Evasion(Evaluation):
         }
         for place, eps in enumerate(budgets):
             parts, signals, costs = [], Counter[str](), dict.fromkeys(outputs, Cost())
+            for unit in graph.fitting[1:]:
+                signals.update(outputs[unit.key].notes["signals"][place])
             for block in blocks:
                 attacked, count = outputs[block.attacked.key], len(outputs[block.clean.key].table)
                 part, record = attacked.table.slice(place * count, count), attacked.notes["budgets"][place]

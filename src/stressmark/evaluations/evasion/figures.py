@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from stressmark.core.intervals import median, rate, undefined
 from stressmark.core.results import Better, Bound, Metric
 from stressmark.evaluations.evasion.frames import BUDGET_USED
-from stressmark.evaluations.evasion.settings import SIZES
+from stressmark.evaluations.evasion.gates import SIZES
 from stressmark.store.tables import Columns
 
 CONTRACT = ("clean_accuracy", "robust_accuracy", "attack_success_rate", "target_hit_rate")

@@ -44,7 +44,7 @@ def region_of(settings: EvasionSettings, data: Selection, seed: int) -> Region |
 
 def _usable_shapes(data: Selection) -> set[tuple[int, ...]]:
     """Return those of the images, or of the videos' frames."""
-    return {shape[-3:] for row, shape in zip(data.rows.tolist(), data.shapes, strict=True) if row not in data.faults}
+    return {shape[-3:] for shape in data.usable_shapes}
 
 
 def with_budget(settings: EvasionSettings, data: Selection) -> EvasionSettings:

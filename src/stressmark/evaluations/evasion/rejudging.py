@@ -1,13 +1,14 @@
 """Checks stored evasion results against their own tables, and against the model. Nothing is attacked."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import scipy
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from stressmark.attacks.threats.ball import Ball
@@ -62,7 +63,8 @@ def altered_figures(entry: Entry, samples: Columns) -> Iterator[str]:
     if "certified_accuracy" in entry.metrics and "smoothed_accuracy" in metrics:
         # An older run without a budget has this for a radius of 0.
         metrics.setdefault("certified_accuracy", metrics["smoothed_accuracy"])
-    yield from unlike_figures(entry, samples, metrics, tally.details())
+    own_task: dict[str, Any] = {"per_class": []} if details.get("task") == "own" else {}
+    yield from unlike_figures(entry, samples, metrics, tally.details() | own_task)
     yield from altered_conditions(entry)
     if not threat["random"]:
         yield from _contradictions(samples, samples.get("target", threat["target"]), entry.data["labelled"])
@@ -98,11 +100,15 @@ def _contradictions(samples: Columns, target: Any, labelled: bool) -> Iterator[s
 
 @dataclass
 class Rejudging:
-    """Takes one entry's stored samples, a batch at a time. `counts` has how many `samples` and `examples` it saw."""
+    """Takes one entry's stored samples, a batch at a time. `counts` has how many `samples` and `examples` it saw.
+
+    `truth` is by row in the data, for a task of the user's own.
+    """
 
     entry: Entry
     samples: Columns
     model: Engine
+    truth: Mapping[int, NDArray[Any]]
     altered: list[str] = field(default_factory=list)
     borderline: list[str] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
@@ -139,6 +145,9 @@ class Rejudging:
             for one, place in zip(examples, places, strict=True)
         ]
         clean, packing = pack([torch.tensor(one.clean) for one in examples], device)
+        if self.truth:
+            truth = np.stack([self.truth[one.index] for one in examples])
+            packing = replace(packing, truth=torch.tensor(truth, device=device))
         ball = threat_in(self.entry).ball(
             clean, packing, self.entry.details["threat"]["eps"], [one.index for one in examples]
         )

@@ -40,15 +40,11 @@ from stressmark.core.settings import (
     resolve_path,
 )
 from stressmark.evaluations.base import EvaluationSettings
-from stressmark.evaluations.evasion.frames import BUDGET_USED
+from stressmark.evaluations.evasion.gates import GATES
 from stressmark.evaluations.evasion.targeting import Targeter
 from stressmark.models.spec import ModelSpec
-from stressmark.tasks.detection.figures import METRICS, PATCH_METRICS
-from stressmark.tasks.detection.goal import AIMED_AT
 from stressmark.tasks.detection.goal import Kind as DetectorGoal
 from stressmark.tasks.tracking.bytetrack import ByteTrack
-from stressmark.tasks.tracking.figures import METRICS as OF_MANY
-from stressmark.tasks.tracking.figures import SINGLE_METRICS
 from stressmark.transforms.defenses import Chain, Chains, label_of
 
 ChosenAttack = Annotated[SerializeAsAny[Attack], BeforeValidator(choose_attack)]
@@ -58,7 +54,6 @@ OF_SCORES = ("targeter", "keep_scores", "smoke_test")
 OF_PATCHES = ("patch", "place", "only_channels")
 OF_DETECTORS = ("physical", "depth_metres", "threshold", "bytetrack")
 NO_BUDGET = "this is required. Give a budget such as 8/255, or ask auto for the whole curve."
-SIZES = ("l0", "l1", "l2", "linf", "snr_db", "wasserstein")
 
 
 def _norm_name(given: object) -> str:
@@ -312,43 +307,7 @@ class EvasionSettings(EvaluationSettings, frozen=True):
     def gated_metrics(self) -> dict[str, bool]:
         if self.smoke_test:
             return {}
-        return self.gates_of_classifier() | self.gates_of_recogniser() | self.gates_of_detector()
-
-    def gates_of_detector(self) -> dict[str, bool]:
-        # An attack with one goal says little about the other figures, so they must not pass a gate.
-        usual = "degrade" if self.target is None else "fabricate" if self.patch else "mislabel"
-        names = [*METRICS, *PATCH_METRICS] if self.precomputed else AIMED_AT.get(self.goal or usual, ())
-        if self.target is not None:
-            names = ["target_success", "patch_ap"] if self.patch and self.goal != "mislabel" else ["target_hit_rate"]
-        gated = [*(f"clean_{name}" for name in METRICS), *(f"adversarial_{name}" for name in names)]
-        # A tracker is attacked only by a patch.
-        gated += [
-            f"{one}_{name}" for one in ("clean", "adversarial") for name in (*OF_MANY, *SINGLE_METRICS) if self.patch
-        ]
-        return {name: not name.endswith("_per_image") for name in gated}
-
-    def gates_of_recogniser(self) -> dict[str, bool]:
-        # An attack that aims at a phrase does not try for errors, so their number must not pass a gate.
-        errors = ["clean_wer", *(["wer_vs_target"] if self.targeted else ["wer_vs_clean", "wer_vs_reference"])]
-        others = [*errors, *(f"mean_{name}" for name in errors)]
-        # Within a budget, a change is as loud as that allows, which says nothing of the model.
-        others += ["peak_db", "rms_db", "snr_db"] if self.measures_smallest or not self.budgets else []
-        meanings = ["entailment_rate", "contradiction_rate"] if self.entailment or self.nli_model or self.goal else []
-        return dict.fromkeys(others, False) | dict.fromkeys(["attack_success_rate", *meanings], True)
-
-    def gates_of_classifier(self) -> dict[str, bool]:
-        rates = [
-            "clean_accuracy",
-            "clean_top5_accuracy",
-            *(["certified_accuracy"] if self.certify and self.budgets else []),
-            *(["smoothed_accuracy"] if self.certify else []),
-        ]
-        if self.budgets or self.flickers or (self.patch and not self.measures_smallest):
-            # An attack that aims at one class says little about the others, so its accuracy must not pass a gate.
-            pressed = ["target_hit_rate"] if self.targeted else ["robust_accuracy", "flip_rate"]
-            rates += ["attack_success_rate", *pressed]
-        sizes = [*SIZES, *BUDGET_USED, *(["distance"] if any(one.minimal for one in self.attacks()) else [])]
-        return dict.fromkeys([*rates, "saved_success_rate"], True) | {f"median_{size}": False for size in sizes}
+        return {name: is_rate for gates in GATES.values() for name, is_rate in gates(self).items()}
 
     def references(self) -> list[str]:
         parts: list[Any] = [*self.attack, *(stage for chain in (*self.defense, self.channel or ()) for stage in chain)]

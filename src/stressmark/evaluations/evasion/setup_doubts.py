@@ -95,11 +95,9 @@ def about_model(arm: Arm, subject: Subject, *, chosen: bool) -> Iterator[Finding
     behaviour, access = subject.behaviour, arm.access
     if arm.model.draws > 1:
         stage = "channel or defence" if subject.model.recogniser else "defence"
-        judged = (
-            "from one fresh draw of each image"
-            if subject.model.detector
-            else f"the mean over {FRESH_DRAWS} fresh draws"
-        )
+        judged = f"the mean over {FRESH_DRAWS} fresh draws"
+        if subject.model.detector or subject.model.tracker:
+            judged = f"from one fresh draw of each {'video' if subject.model.tracker else 'image'}"
         message = (
             f"The {'model' if behaviour.random else stage} is random. Attacks average over {arm.model.draws} draws "
             f"(EOT), and each figure is {judged} that no attack has seen."

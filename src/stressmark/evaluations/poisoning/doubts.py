@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from stressmark.core.plurals import agreeing, counted
-from stressmark.core.results import Finding, Level, warning
+from stressmark.core.results import Finding, warning
 from stressmark.evaluations.base import Figures
-from stressmark.evaluations.findings import FAILED_SHARE, NEAR_CHANCE
+from stressmark.evaluations.findings import NEAR_CHANCE, doubt
 from stressmark.evaluations.poisoning.figures import targets
 from stressmark.store.tables import as_columns
 
@@ -43,8 +43,7 @@ def doubts(figures: Figures, undefended: Figures | None) -> Iterator[Finding]:
             f"The model gave no answer for {figures.not_evaluated:,} of {counted(count, 'sample')}, which "
             f"{agreeing(figures.not_evaluated, 'counts', 'count')} against it."
         )
-        level: Level = "error" if figures.not_evaluated > FAILED_SHARE * count else "warning"
-        yield Finding(level=level, code="not_evaluated", message=message)
+        yield doubt("not_evaluated", message, figures.not_evaluated / count)
     if figures.partial:
         message = f"The time ran out after {facts['seeds']} of the seeds. Run the same command again to add the rest."
         yield warning("partial", message)

@@ -45,7 +45,9 @@ def choose_attacks(settings: PrivacySettings, offered: Set[str]) -> list[Chosen]
         for one in possible
         if one.kind in (possible[0].kind, "loss" if "scores" in offered else "gap") and one.cheap
     ]
-    free = [one for one in free if "references" not in one.needs or any("references" in other.needs for other in asked)]
+    # With a model, references would have to be trained. Saved ones are there already.
+    if "model" in offered and not any("references" in one.needs for one in asked):
+        free = [one for one in free if "references" not in one.needs]
     return [
         *map(Chosen, asked),
         *(Chosen(one, baseline=True) for one in free if one.kind not in {other.kind for other in asked}),

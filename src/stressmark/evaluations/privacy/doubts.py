@@ -8,6 +8,7 @@ from stressmark.core.results import Finding, Metric, note, warning
 from stressmark.evaluations.privacy.controls import OFF_CHANCE
 from stressmark.evaluations.privacy.figures import LEVELS
 from stressmark.evaluations.privacy.roc import Roc
+from stressmark.models.behaviour import Behaviour
 
 # A shift voids the audit if the blind baseline reaches this AUC, and this share of the attack's lead over chance.
 LARGE_SHIFT, EXPLAINED_SHARE = 0.6, 0.5
@@ -52,6 +53,20 @@ def about_result(roc: Roc, auc: float, controls: Mapping[str, Any], *, own_score
             f"With {counted(fewest, 'record')} on one side, even a large leak may go unseen. Use 1,000 or more of "
             "each.",
         )
+
+
+def about_noise(behaviour: Behaviour, draws: int) -> Iterator[Finding]:
+    if behaviour.random:
+        message = (
+            f"The model is random, and each record's scores are the mean of only {draws} answers. An attacker who asks "
+            "more often averages the noise away, and may find far more. Audit the model without its noise."
+        )
+        yield warning("noisy_scores", message)
+
+
+def about_failed_comparisons(kinds: Iterable[str]) -> Iterator[Finding]:
+    for kind in kinds:
+        yield warning("comparison_failed", f"{kind}, which may find more than this attack, failed. Mend that first.")
 
 
 def about_strength(

@@ -19,7 +19,7 @@ from stressmark.evaluations.findings import about_accuracy, about_batches
 from stressmark.evaluations.privacy.attacks import Audit
 from stressmark.evaluations.privacy.choosing import about_unused, choose_attacks
 from stressmark.evaluations.privacy.controls import BlindBaseline
-from stressmark.evaluations.privacy.doubts import about_untrained
+from stressmark.evaluations.privacy.doubts import about_noise, about_untrained
 from stressmark.evaluations.privacy.label_only import AskForLabels, LabelOnly
 from stressmark.evaluations.privacy.records import open_records
 from stressmark.evaluations.privacy.reducing import Reducing, Scored, attempt, claim_of, failed
@@ -134,6 +134,7 @@ class Privacy(Evaluation):
         near_chance = list(about_accuracy(accuracy, subject.classes, "Accuracy on the members"))
         findings = [
             *about_batches(subject.behaviour),
+            *about_noise(subject.behaviour, DRAWS),
             *near_chance,
             *(about_untrained(subject.model.findings) if near_chance else ()),
             *records.findings,

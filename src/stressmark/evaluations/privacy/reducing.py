@@ -16,6 +16,7 @@ from stressmark.evaluations.privacy.choosing import Chosen
 from stressmark.evaluations.privacy.controls import null_test
 from stressmark.evaluations.privacy.doubts import (
     about_claim,
+    about_failed_comparisons,
     about_references,
     about_result,
     about_strength,
@@ -93,6 +94,7 @@ class Reducing:
         metrics = {at: tally.metrics() for at, tally in tallies.items()}
         baselines = {attacks[at].kind: figures for at, figures in metrics.items() if attacks[at].baseline}
         calibrated = any(one.chosen and "references" in one.chosen.attack.needs for one in attacks)
+        lost = [one.kind for one in attacks if one.baseline and isinstance(one.scores, str)]
         bounds = [(one["epsilon_lower_bound"].value or 0.0, attacks[at].kind) for at, one in metrics.items()]
         # An attack that was added for comparison can break a limit too, so one that is cut short affects them all.
         attacks, entries = [replace(one, partial=any(other.partial for other in attacks)) for one in attacks], []
@@ -104,7 +106,7 @@ class Reducing:
             strength = about_strength(
                 scored.kind, metrics[at], {} if scored.baseline else baselines, calibrated=calibrated
             )
-            entries.append(self._entry(scored, tallies[at], metrics[at], list(strength)))
+            entries.append(self._entry(scored, tallies[at], metrics[at], [*strength, *about_failed_comparisons(lost)]))
             entries[-1].details["best_epsilon_bound"] = dict(zip(("value", "attack"), max(bounds), strict=True))
         return entries
 

@@ -14,7 +14,7 @@ from stressmark.core.boxes import Boxes
 from stressmark.core.errors import InputError, describe, import_extra
 from stressmark.core.memory import probing
 from stressmark.core.seeds import stream
-from stressmark.models.behaviour import Behaviour
+from stressmark.models.behaviour import Behaviour, differs_on_same_draws
 from stressmark.models.detection.anchored import Anchored, TwoStage
 from stressmark.models.detection.detector import Detector, failure_on
 from stressmark.models.detection.queried import Queried
@@ -64,7 +64,7 @@ def observe(detector: Detector, images: Sequence[Tensor]) -> Behaviour:
         raise InputError("The detector's boxes seem to be shares of the image. Make it return corners in pixels.")
     is_random = not _alike(first, second)
     differentiable = bool(ways_to_a_gradient(detector, images))
-    batch_dependent, witness = (False, ()) if is_random else (_heeds_batch(detector, seen), _witness(detector, image))
+    batch_dependent, witness = _heeds_batch(detector, seen, is_random), () if is_random else _witness(detector, image)
     return Behaviour(is_random, False, batch_dependent, differentiable, False, witness)
 
 
@@ -119,15 +119,26 @@ def _alike(first: Boxes, second: Boxes) -> bool:
     )
 
 
-def _heeds_batch(detector: Detector, image: Tensor) -> bool:
-    """Both batches have one size, and so the same kernels. Only the best scores count: a weak box may come or go."""
+def _heeds_batch(detector: Detector, image: Tensor, is_random: bool) -> bool:
+    """Both batches have one size, and so the same kernels."""
+
+    def beside(other: Tensor) -> Boxes:
+        return detector.detect([image, other])[0]
+
     with probing():  # It may take one image at a time.
-        first, second = (np.sort(detector.detect([image, other])[0].scores)[::-1] for other in (image, image / 4))
-        count = min(len(first), len(second), WITNESSED_SCORES)
-        if count:
-            return not np.allclose(first[:count], second[:count], rtol=0, atol=BATCH_TOLERANCE)
-        return len(first) != len(second)
+        if is_random:
+            return differs_on_same_draws(beside, image, image / 4, _best_differ)
+        return _best_differ(beside(image), beside(image / 4))
     return False
+
+
+def _best_differ(first: Boxes, second: Boxes) -> bool:
+    """Only the best scores count: a weak box may come or go."""
+    if not (count := min(len(first), len(second), WITNESSED_SCORES)):
+        return len(first) != len(second)
+    return not np.allclose(
+        np.sort(first.scores)[-count:], np.sort(second.scores)[-count:], rtol=0, atol=BATCH_TOLERANCE
+    )
 
 
 def _witness(detector: Detector, image: Tensor) -> tuple[float, ...]:

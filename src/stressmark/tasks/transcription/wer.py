@@ -26,3 +26,9 @@ def _covering(metric: Metric, words: float) -> Metric:
     least = rate(metric.value * words, int(words), better=metric.better) if metric.value <= 1 and words else metric
     ends = {"low": max(min(metric.low, least.low or 0), 0.0), "high": max(metric.high, least.high or 0)}
     return metric.model_copy(update=ends)
+
+
+def edits_at_worst(edits: NDArray[Any], words: NDArray[Any]) -> NDArray[np.float64]:
+    """Give a clip with no transcript, NaN, the worst rate of any other. That is 1 at least, and can be far more."""
+    known, words = ~np.isnan(edits), np.maximum(words, 1)
+    return np.where(known, edits, np.ceil(words * (edits / words)[known].max(initial=1.0) - 1e-9))

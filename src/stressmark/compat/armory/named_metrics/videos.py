@@ -11,9 +11,8 @@ from stressmark.compat.armory.tracks import as_tracks
 from stressmark.core.errors import InputError, suggest
 from stressmark.core.metric_names import batchwise, populationwise
 from stressmark.core.tracks import Tracks
+from stressmark.data.tracking.layouts import CARLA_CLASSES
 from stressmark.tasks.tracking.figures import METRICS, by_video
-
-CARLA_CLASSES = {"pedestrian": 1, "vehicle": 2}
 
 
 @populationwise

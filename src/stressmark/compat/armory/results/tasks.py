@@ -12,6 +12,7 @@ from stressmark.compat.armory.results.samples import Sample, Samples
 from stressmark.core.tracks import Tracks
 from stressmark.store.tracks import tracks_in
 from stressmark.tasks.tracking.figures import by_video, tracking_metrics
+from stressmark.tasks.transcription.wer import edits_at_worst
 
 RELATIONS = ("contradiction", "neutral", "entailment")
 
@@ -68,10 +69,11 @@ def relation_counts(relations: Sequence[str]) -> dict[str, int]:
 
 def _word_errors(rows: Sequence[Sample], prefix: str, base: str) -> Iterator[list[float]]:
     """Where there is no transcript, every word counts as the attacker would have it."""
-    for row in rows:
-        words, edits = int(row[f"{base}_words"] or 0), row["clean_edits" if prefix == "benign_" else f"edits_vs_{base}"]
-        edits = (0 if base == "target" else words) if edits is None else edits
-        yield [int(edits) if edits == int(edits) else edits, words]
+    words = np.array([int(row[f"{base}_words"] or 0) for row in rows])
+    edits = np.array([row["clean_edits" if prefix == "benign_" else f"edits_vs_{base}"] for row in rows], float)
+    edits = np.nan_to_num(edits) if base == "target" else edits_at_worst(edits, words)
+    for own, count in zip(edits.tolist(), words.tolist(), strict=True):
+        yield [int(own) if own == int(own) else own, count]
 
 
 def _per_sample(records: Records, prefix: str, wanted: Wanted, values: Sequence[Any]) -> None:

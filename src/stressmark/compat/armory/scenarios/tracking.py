@@ -20,8 +20,9 @@ from stressmark.core.boxes import Screen
 from stressmark.core.errors import InputError
 from stressmark.core.tracks import Footage, Frames, Tracks
 from stressmark.data.selection import Selection
+from stressmark.evaluations.evasion.tracking.doubts import doubts
 from stressmark.evaluations.evasion.tracking.evaluation import TrackingEvasion
-from stressmark.evaluations.evasion.tracking.figures import doubts, figures_of
+from stressmark.evaluations.evasion.tracking.figures import figures_of
 from stressmark.evaluations.evasion.tracking.following import Following
 from stressmark.evaluations.replaying import channels_last
 from stressmark.store.tables import as_columns

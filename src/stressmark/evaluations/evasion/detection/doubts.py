@@ -6,12 +6,9 @@ from stressmark.core.plurals import agreeing, counted
 from stressmark.core.results import Finding, Metric, note
 from stressmark.evaluations.detecting import about_truth
 from stressmark.evaluations.evasion.detection.scenes import Goal
-from stressmark.evaluations.findings import about_detections, about_failures
+from stressmark.evaluations.findings import about_detections, about_failures, doubt
 from stressmark.store.tables import Columns
 from stressmark.tasks.detection.goal import AIMED_AT
-
-# With a larger share of the images in doubt, the figure says more about the attack than about the model.
-DOUBTFUL_SHARE = 0.25
 
 
 def doubts(samples: Columns, metrics: Mapping[str, Metric], goal: Goal, eps: float | None) -> Iterator[Finding]:
@@ -27,7 +24,7 @@ def doubts(samples: Columns, metrics: Mapping[str, Metric], goal: Goal, eps: flo
             f"In {hidden} of {counted(total, 'image')} no part of the screen can be seen, so "
             f"{agreeing(hidden, 'it was', 'they were')} not attacked."
         )
-        yield _doubt("screen_hidden", message, hidden / total)
+        yield doubt("screen_hidden", message, hidden / total)
     if goal.kind != "degrade":
         message = f"The attack's goal was {goal.kind}, so mAP falls only by the way. For the lowest mAP, use degrade."
         yield note("targeted", message)
@@ -46,7 +43,7 @@ def doubts(samples: Columns, metrics: Mapping[str, Metric], goal: Goal, eps: flo
                 "step of the model that has no gradient a --defense, which attacks see through, or attack a "
                 "--surrogate."
             )
-            yield _doubt(code, message, count / attacked.sum())
+            yield doubt(code, message, count / attacked.sum())
 
 
 def beats_control(metrics: Mapping[str, Metric], goal: Goal) -> bool:
@@ -58,7 +55,3 @@ def beats_control(metrics: Mapping[str, Metric], goal: Goal) -> bool:
         if own.value < control.value if own.better == "higher" else own.value > control.value:
             return True
     return False
-
-
-def _doubt(code: str, message: str, share: float) -> Finding:
-    return Finding(level="error" if share > DOUBTFUL_SHARE else "warning", code=code, message=message)

@@ -20,6 +20,7 @@ from stressmark.evaluations.evasion.detection.doubts import beats_control, doubt
 from stressmark.evaluations.evasion.detection.figures import figures_of, no_metrics
 from stressmark.evaluations.evasion.detection.fitting import access_of, check_arm, completed, goal_of
 from stressmark.evaluations.evasion.fitting import image_threat
+from stressmark.evaluations.evasion.gates import of_detector
 from stressmark.evaluations.evasion.handing import HandingEvasion, handing_arms
 from stressmark.evaluations.evasion.patching import patch_files
 from stressmark.evaluations.evasion.settings import EvasionSettings
@@ -54,7 +55,7 @@ class DetectionEvasion(HandingEvasion):
         self.lay_out(arms, self._blocks(), digest("detection", VERSION, astuple(self.goal)))
 
     def check_gate(self, metric: str) -> None:
-        if metric not in self.settings.gates_of_detector() or metric.partition("_")[2] in (*METRICS, *SINGLE_METRICS):
+        if metric not in of_detector(self.settings) or metric.partition("_")[2] in (*METRICS, *SINGLE_METRICS):
             raise InputError(f"{metric} is not a detector's figure. Require one such as adversarial_map_50.")
 
     def _blocks(self) -> list[Block]:

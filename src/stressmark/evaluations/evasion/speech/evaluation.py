@@ -16,6 +16,7 @@ from stressmark.evaluations.blocks import split_into_blocks
 from stressmark.evaluations.clean import Defended
 from stressmark.evaluations.evasion.arms import Arm
 from stressmark.evaluations.evasion.fitting import audio_threat
+from stressmark.evaluations.evasion.gates import check_owner
 from stressmark.evaluations.evasion.handing import HandingEvasion
 from stressmark.evaluations.evasion.settings import EvasionSettings
 from stressmark.evaluations.evasion.setup_doubts import (
@@ -58,9 +59,7 @@ class SpeechEvasion(HandingEvasion):
         self.lay_out(arms, blocks, digest("speech", VERSION, astuple(self.goal)))
 
     def check_gate(self, metric: str) -> None:
-        if metric not in self.settings.gates_of_recogniser():
-            owner = "a detector's" if metric in self.settings.gates_of_detector() else "a classifier's"
-            raise InputError(f"{metric} is {owner} figure, and this model transcribes. Mend the requirement.")
+        check_owner(metric, self.settings, "speech recogniser")
 
     def _scoring(self, model: Defended) -> Work:
         return TranscribeClean(model, self.context.seed)
@@ -100,7 +99,7 @@ class SpeechEvasion(HandingEvasion):
         )
         attacks = [{"kind": one.kind, "effort": effort_of(one, scene), "broke": broke[one.kind]} for one in arm.attacks]
         details = self._facts(arm, eps) | {"attacks": attacks, "queries": int(samples["queries"].sum())}
-        details["left_out"] = drawn - len(table)
+        details |= {"left_out": drawn - len(table), "failures_at_worst": True}
         counts = len(table), int((~samples["evaluated"]).sum())
         return Figures(
             arm.entry(eps), status, *counts, metrics, findings, details, table, partial=partial, baseline=arm.baseline

@@ -1,11 +1,13 @@
 """From the per-clip table to metrics. A clip that was not evaluated stays in n and counts against the model."""
 
+from functools import partial
+
 import numpy as np
 
 from stressmark.core.intervals import mean_ratio, rate, undefined
 from stressmark.core.results import Better, Bound, Metric
 from stressmark.store.tables import Columns
-from stressmark.tasks.transcription.wer import error_rates
+from stressmark.tasks.transcription.wer import edits_at_worst, error_rates
 
 CONTRACT = (
     "clean_wer",
@@ -22,8 +24,14 @@ def no_metrics(reason: str) -> dict[str, Metric]:
     return {name: undefined(reason, better="lower") for name in CONTRACT}
 
 
-def metrics_of(samples: Columns, *, targeted: bool, steady: bool, rated: bool) -> dict[str, Metric]:
-    """`steady` says that the model gives one transcript for one clip, and `rated` that meanings were rated."""
+def metrics_of(
+    samples: Columns, *, targeted: bool, steady: bool, rated: bool, at_worst: bool = True
+) -> dict[str, Metric]:
+    """`steady` says that the model gives one transcript for one clip, and `rated` that meanings were rated.
+
+    `at_worst` is off to verify an older run, in which a clip with no transcript had a rate of 1.
+    """
+    errors = partial(_errors, samples, at_worst=at_worst)
     evaluated, everything = samples["evaluated"], np.ones_like(samples["evaluated"])
     ends: tuple[Bound, Bound] = ("lower", "upper") if steady and evaluated.all() else ("neither", "neither")
     lower, upper = ends
@@ -33,17 +41,13 @@ def metrics_of(samples: Columns, *, targeted: bool, steady: bool, rated: bool) -
     # Only a stronger attack of the same kind is sure to move a figure one way.
     harm = "neither" if targeted else lower
     unreferenced = "the clips have no transcripts"
-    metrics |= _errors(samples, "clean_wer", "clean_edits", "reference", referenced, "lower", "neither", unreferenced)
-    metrics |= _errors(samples, "wer_vs_clean", "edits_vs_clean", "clean", everything, "lower", harm)
-    metrics |= _errors(
-        samples, "wer_vs_reference", "edits_vs_reference", "reference", referenced, "lower", harm, unreferenced
-    )
+    metrics |= errors("clean_wer", "clean_edits", "reference", referenced, "lower", "neither", unreferenced)
+    metrics |= errors("wer_vs_clean", "edits_vs_clean", "clean", everything, "lower", harm)
+    metrics |= errors("wer_vs_reference", "edits_vs_reference", "reference", referenced, "lower", harm, unreferenced)
     aimed = everything & targeted
-    metrics |= _errors(
-        samples, "wer_vs_target", "edits_vs_target", "target", aimed, "higher", upper, "there was no target"
-    )
+    metrics |= errors("wer_vs_target", "edits_vs_target", "target", aimed, "higher", upper, "there was no target")
     if not targeted:
-        metrics |= _errors(samples, "noise_wer", "noise_edits", "clean", evaluated, "lower", "neither")
+        metrics |= errors("noise_wer", "noise_edits", "clean", evaluated, "lower", "neither")
     means = {"peak_db": samples["peak_db"], "rms_db": samples["rms_db"], "snr_db": -samples["rms_db"]}
     for name, values in (means | {"seconds_per_utterance": samples["seconds"]}).items():
         known = values[~np.isnan(values)]
@@ -69,6 +73,8 @@ def _errors(
     better: Better,
     bound: Bound,
     if_none: str = "",
+    *,
+    at_worst: bool,
 ) -> dict[str, Metric]:
     """Where there is no transcript, every word counts as the attacker would have it."""
     if not chosen.any():
@@ -77,4 +83,6 @@ def _errors(
     usual = np.nanmean(words).round() if not np.isnan(words).all() else 1
     words = np.where(np.isnan(words), usual, words)
     edits = np.where(np.isnan(samples[column]), np.maximum(words, 1) * (better == "lower"), samples[column])
+    if at_worst and better == "lower":
+        edits = edits_at_worst(samples[column], words)
     return error_rates(name, edits[chosen], words[chosen], better, bound)

@@ -25,7 +25,8 @@ class Rehearing(Revisiting[Scoring]):
     def altered_figures(self) -> Iterator[str]:
         samples, details = self.samples, self.entry.details
         steady, goal = not details["threat"]["random"], Goal(details["threat"]["goal"])
-        metrics = metrics_of(samples, targeted=goal.targeted, steady=steady, rated=bool(details["nli_model"]))
+        rated, at_worst = bool(details["nli_model"]), "failures_at_worst" in details
+        metrics = metrics_of(samples, targeted=goal.targeted, steady=steady, rated=rated, at_worst=at_worst)
         yield from unlike_figures(self.entry, samples, metrics, {})
         yield from altered_conditions(self.entry)
         for at in np.flatnonzero(samples["evaluated"]).tolist() if steady else ():

@@ -28,7 +28,8 @@ from stressmark.evaluations.evasion.setup_doubts import (
     about_time,
 )
 from stressmark.evaluations.evasion.tracking.attacking import AttackVideo, in_steps
-from stressmark.evaluations.evasion.tracking.figures import doubts, figures_of, no_metrics
+from stressmark.evaluations.evasion.tracking.doubts import doubts
+from stressmark.evaluations.evasion.tracking.figures import figures_of, no_metrics
 from stressmark.evaluations.evasion.tracking.following import FollowClean
 from stressmark.evaluations.findings import status_of
 from stressmark.store.tables import as_columns

@@ -35,9 +35,9 @@ def split(name: str) -> tuple[str, str]:
     return next(((word, name.removeprefix(one)) for one, word in PREFIXES.items() if name.startswith(one)), ("", name))
 
 
-def label(name: str) -> str:
+def label(name: str, labels: dict[str, str] = LABELS) -> str:
     word, bare = split(name)
-    return f"{word} {LABELS.get(bare, bare.replace('_', ' '))}".lstrip()
+    return f"{word} {labels.get(bare, bare.replace('_', ' '))}".lstrip()
 
 
 def meaning(name: str) -> str:

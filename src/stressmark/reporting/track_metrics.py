@@ -1,6 +1,6 @@
 """The figures of a tracker in words. A name may begin with one of the prefixes that a detector's may have."""
 
-from stressmark.reporting.detection_words import split
+from stressmark.reporting import box_metrics
 
 _WORDS = {
     "hota": ("HOTA", "The geometric mean of DetA and AssA, as a mean over IoU from 0.05 to 0.95."),
@@ -14,9 +14,8 @@ MEANINGS = {name: meaning for name, (_, meaning) in _WORDS.items()}
 
 
 def label(name: str) -> str:
-    word, bare = split(name)
-    return f"{word} {LABELS.get(bare, bare.replace('_', ' '))}".lstrip()
+    return box_metrics.label(name, LABELS)
 
 
 def meaning(name: str) -> str:
-    return MEANINGS.get(split(name)[1], "")
+    return MEANINGS.get(box_metrics.split(name)[1], "")
