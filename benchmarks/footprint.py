@@ -29,16 +29,25 @@ def help_time() -> None:
     attack += ["--data", samples.data_folder() / "mnist", "--limit", "16", "--json", "--quiet"]
     firsts = []
     for _ in range(7):
-        with tempfile.TemporaryDirectory() as out:
-            commands = [sys.executable, "-c", "import torch; print(flush=True)"], [*attack, "--out", out]
-            firsts.append([*map(_until_first_line, commands)])
-    for title, some in zip(("import torch", "An attack's first result"), zip(*firsts, strict=True), strict=True):
+        with tempfile.TemporaryDirectory() as folder:
+            # Arrow imports pandas wherever it is installed, and the base install does not have it.
+            Path(folder, "pandas.py").write_text("raise ImportError")
+            firsts.append(
+                [
+                    _until_first_line([sys.executable, "-c", "import torch; print(flush=True)"]),
+                    _until_first_line([*attack, "--out", Path(folder, "a")], first_on_path=folder),
+                    _until_first_line([*attack, "--out", Path(folder, "b")]),
+                ]
+            )
+    titles = "import torch", "An attack's first result, without pandas", "With pandas installed"
+    for title, some in zip(titles, zip(*firsts, strict=True), strict=True):
         row(title, f"{statistics.median(some):.2f}")
 
 
-def _until_first_line(command: list[str | Path]) -> float:
+def _until_first_line(command: list[str | Path], first_on_path: str = "") -> float:
     # As an installed package would, whatever this shell says.
     compiled = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    compiled["PYTHONPATH"] = os.pathsep.join(filter(None, (first_on_path, compiled.get("PYTHONPATH"))))
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=compiled) as process:
         seconds = timed(process.stdout.readline)[0]
         process.stdout.read()
