@@ -211,7 +211,7 @@ def test_a_bridge_that_needs_gradients_is_refused_without_them(attack):
 
 def test_the_standard_protocol_gives_a_survivor_its_published_effort():
     model, inputs, labels = linear_problem(10, (1, 4, 4), count=2)
-    run = attack_points(model, (inputs, labels), attack="autoattack", eps=1e-5)
+    run = attack_points(model, (inputs, labels), attack="autoattack", eps=1e-5, smoke_test=True)
     assert (column(run, "backward"), column(run, "queries"), run.exit_code) == ([100 + 900 + 900] * 2, [5000] * 2, 0)
 
 

@@ -262,3 +262,17 @@ def test_a_trigger_with_other_pixels_is_another_test(digits, tmp_path):
     assert stressmark.compare(*runs[:2]).pairs
     with pytest.raises(InputError, match="the trigger's file is"):
         stressmark.compare(runs[0], runs[2])
+
+
+def test_a_filter_that_removes_the_target_class_is_found_though_the_test_data_lacks_it(digits):
+    train, (images, labels) = digits
+    run = poison((train, (images[labels != 2], labels[labels != 2])), defense=[lambda features, labels: labels == 2])
+    entry = run.evaluations[0]
+    assert (entry.status, "target_lost" in {one.code for one in entry.findings}) == ("inconclusive", True)
+
+
+def test_a_run_that_plants_far_fewer_records_is_not_the_same_test(digits, tmp_path):
+    runs = [poison(digits, fraction=0.5, train_limit=most, out=tmp_path / str(most)) for most in (1200, 400)]
+    many, few = (run.evaluation().details["planted"]["count"] for run in runs)
+    with pytest.raises(InputError, match=f"{many} records were planted in A, and {few} in B"):
+        stressmark.compare(*runs)

@@ -6,7 +6,7 @@ from torch import nn
 import stressmark
 from stressmark.data.spec import DataSpec
 from stressmark.evaluations.base import Context
-from stressmark.runner.requirements import unfit_warning
+from stressmark.runner.objections import unfit_warning
 from stressmark.store.folder import RunFolder
 from tests.exact import linear_problem
 
@@ -34,7 +34,7 @@ def test_a_copy_from_a_few_answers_meets_no_requirement():
     run = extract(IMAGES[20:].astype(np.float32), ["agreement_rate <= 1"], nb_stolen=8)
     (check,) = run.requirements
     assert (check.met, "lower bound" in check.caution) == (False, True)
-    assert unfit_warning(run.evaluation()) == "weak_attack"
+    assert unfit_warning(run.evaluation(), "agreement_rate") == "weak_attack"
 
 
 def test_a_pool_that_would_be_darker_than_the_data_is_refused():

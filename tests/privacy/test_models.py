@@ -386,3 +386,13 @@ def test_an_audit_that_noise_may_have_blinded_meets_no_requirement(memoriser):
     noisy = nn.Sequential(memoriser, Wrapped(lambda scores: scores + 1000 * torch.randn_like(scores)))
     run = audit(noisy, require="auc <= 0.7")
     assert (value(run, "auc") < 0.7, "noisy_scores" in findings(run), run.requirements[0].met) == (True, True, False)
+
+
+def test_noise_that_only_members_get_is_found(memoriser):
+    seen = torch.from_numpy(MEMBERS[0]).flatten(1) / 255
+
+    def guarded(batch):
+        is_member = torch.cdist(batch.flatten(1), seen, p=1).amin(1, keepdim=True) < 1e-3
+        return memoriser(batch) + is_member * torch.randn(len(batch), 4)
+
+    assert "noisy_scores" in findings(audit(Wrapped(guarded)))

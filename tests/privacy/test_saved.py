@@ -195,15 +195,16 @@ def test_a_higher_figure_of_a_compared_attack_is_named_even_where_the_intervals_
 
 def test_the_first_screen_gives_the_stronger_attacks_figure_beside_a_weak_one(tmp_path):
     run = audit(predictions=saved(tmp_path), attack="gap", out=tmp_path / "run")
-    most = max(entry.metrics["tpr_at_1_fpr"].value for entry in run.evaluations)
+    most = max(entry.metrics["auc"].value for entry in run.evaluations)
     verdict = re.search('class="verdict">(.*?)</p>', (run.folder / "report.html").read_text(encoding="utf-8"))[1]
-    assert most > 2 * value(run, "tpr_at_1_fpr")
-    assert f"({most:.1%} of members at 1% FPR), so this attack" in verdict
+    assert most > value(run, "auc") + 0.3
+    assert f"(an AUC of {most:.3f}), so this attack" in verdict
 
 
 def test_what_an_attack_that_is_only_compared_finds_breaks_a_limit_and_a_claim(tmp_path):
     limits = ["tpr_at_1_fpr<=0.02", "auc<=0.9", "auc>=0.6", "[attack=gap].tpr_at_1_fpr<=0.02"]
-    run = audit(predictions=saved(tmp_path), attack="gap", require=limits)
+    alone = saved(tmp_path, reference_logits=None, reference_member=None)
+    run = audit(predictions=alone, attack="gap", require=limits)
     assert [(one.variant["attack"], one.met) for one in run.requirements] == [
         ("gap", True),
         ("loss", False),
@@ -274,3 +275,24 @@ def test_a_limit_is_not_met_while_a_compared_attack_fails(tmp_path, monkeypatch)
     monkeypatch.setattr(AUDITS.get("rmia"), "score", lambda *_: 1 / 0)
     run = audit(predictions=saved(tmp_path), attack="loss", require="auc <= 0.8")
     assert ("comparison_failed" in findings(run), [check.met for check in run.requirements]) == (True, [False])
+
+
+def audited(folder, member, score):
+    np.savez(folder.with_suffix(".npz"), member=member, score=score)
+    return audit(scores=folder.with_suffix(".npz"), out=folder).folder
+
+
+def test_files_that_are_sorted_by_score_are_not_paired_by_rank(tmp_path):
+    member, draws = np.arange(1000) < 500, np.random.default_rng(0)
+    scores = {name: draws.normal(size=1000) + leak * member for name, leak in (("a", 0), ("b", 1.5))}
+    runs = [audited(tmp_path / name, member[one.argsort()], np.sort(one)) for name, one in scores.items()]
+    with pytest.raises(InputError, match="no id column"):
+        stressmark.compare(*runs)
+
+
+def test_a_leak_of_a_few_records_is_worse_though_the_auc_falls(tmp_path):
+    member = np.arange(4000) < 2000
+    before = np.random.default_rng(0).normal(size=4000) + 0.5 * member
+    after = np.where(np.arange(4000) < 300, 10, before - 0.3 * member)
+    (pair,) = stressmark.compare(audited(tmp_path / "a", member, before), audited(tmp_path / "b", member, after)).pairs
+    assert {one.metric: one.verdict for one in pair.changes} == {"auc": "better", "tpr_at_1_fpr": "worse"}

@@ -148,3 +148,40 @@ def test_a_run_inside_the_data_is_no_class_of_it(tmp_path):
     given = {"patch": 6, "attack": "pgd", "steps": 2, "out": tmp_path / "runs/mine", "quiet": True}
     first, second = (stressmark.attack(cases.small_cnn(), tmp_path, **given).evaluation() for _ in range(2))
     assert (bool(first.patches), second.samples, second.reused) == (True, 8, True)
+
+
+def frozen(model):
+    model[1].requires_grad_(False)
+    return model
+
+
+def hooked(model):
+    model[1].weight.register_hook(lambda gradient: 0 * gradient)
+    return model
+
+
+@pytest.mark.parametrize("change", [frozen, hooked])
+def test_a_training_is_not_reused_once_other_weights_can_learn(tmp_path, change):
+    def build(is_changed):
+        return change(cases.network()) if is_changed else cases.network()
+
+    trained, poisoned = [], []
+    for is_changed in (True, True, False):
+        model, given = partial(build, is_changed), {"layout": "nchw", "quiet": True}
+        sets = {"train": cases.records(0), "data": cases.records(1), "epochs": 1, **given}
+        trained += [stressmark.train(model=model, out=tmp_path / "train", **sets).results.training.reused]
+        run = stressmark.poison(model, source=0, target=2, seeds=1, fraction=0.5, out=tmp_path / "poison", **sets)
+        poisoned += [run.evaluation().reused]
+    assert trained == poisoned == [False, True, False]
+
+
+def test_weights_that_are_tested_on_their_own_training_data_are_warned_of(tmp_path):
+    given = {"layout": "nchw", "quiet": True}
+    with pytest.raises(stressmark.InputError, match="Pass a model as model="):
+        stressmark.train(cases.network)
+    stressmark.train(
+        model=cases.network, train=cases.records(0), data=cases.records(1), epochs=1, out=tmp_path, **given
+    )
+    given |= {"weights": next(tmp_path.rglob("best.safetensors")), "corruptions": "contrast"}
+    runs = [stressmark.corrupt(cases.network, cases.records(seed), **given) for seed in (0, 1)]
+    assert ["train_test_overlap" in {one.code for one in run.evaluation().findings} for run in runs] == [True, False]

@@ -13,9 +13,10 @@ from torch import nn
 import stressmark
 from stressmark import InputError
 from stressmark.attacks.speech import imperceptible
+from stressmark.core.seeds import seeded_globals
 from stressmark.models.prepared.packed_layers import PackedLayers
 from tests.outputs import assert_every_output_works
-from tests.speech.tones import RATE, spoken
+from tests.speech.tones import RATE, SmallCtc, spoken
 
 
 def heard_by(model, clip):
@@ -382,3 +383,34 @@ def test_without_a_budget_runs_are_compared_by_how_quietly_they_break(recogniser
     runs = [attack(one, data, target="C A", steps=200) for one in models]
     assert [run.metrics["attack_success_rate"].value for run in runs] == [1, 1]
     assert (stressmark.compare(*runs).is_worse, stressmark.compare(*runs[::-1]).is_worse) == (True, False)
+
+
+@pytest.mark.parametrize("is_shattered", [False, True])
+def test_a_useless_gradient_is_found_though_luck_spoils_a_word(recogniser, is_shattered):
+    def shattered(audio):
+        fixed = audio.detach()
+        return fixed + (audio - fixed) * (1e5 * fixed + torch.arange(audio.shape[1])).sin()
+
+    model = Altered(recogniser, shattered) if is_shattered else recogniser
+    data = [(spoken("AB C A B", seed), "AB C A B") for seed in range(24)]
+    run = attack(model, data, eps=0.025, steps=20)
+    samples = run.samples().to_pydict()
+    assert any(np.logical_and(samples["misled"], samples["success"])) == is_shattered
+    assert run.evaluation().status == ("inconclusive" if is_shattered else "done")
+
+
+def test_a_recogniser_that_writes_nothing_is_inconclusive(clips):
+    entry = attack(lambda clip: "", clips, outputs="text", sample_rate=RATE, eps=0.02, queries=4).evaluation()
+    assert (entry.status, "near_chance" in codes(entry)) == ("inconclusive", True)
+
+
+def test_misses_that_are_further_from_the_target_than_the_clean_clip_meet_no_limit(recogniser):
+    data, settings = [(spoken("AB C A B", seed), "AB C A B") for seed in range(4)], {"attack": "fgsm", "eps": 0.05}
+    (check,) = attack(recogniser, data, target="AB C A C", require="wer_vs_target >= 0.3", **settings).requirements
+    assert (check.value > 0.3, check.met, "further_than_clean" in check.reason) == (True, False, True)
+
+
+def test_a_surrogate_that_does_no_more_than_noise_is_warned_of(recogniser, clips):
+    with seeded_globals(1):
+        unlike = SmallCtc().eval()
+    assert "weak_surrogate" in codes(attack(recogniser, clips, eps=0.002, steps=3, surrogate=unlike).evaluation())

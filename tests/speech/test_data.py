@@ -189,3 +189,17 @@ def test_labels_that_would_not_be_read_are_refused(tmp_path, source):
         (tmp_path / name).write_text("file,text\na.wav,A\n")
     with pytest.raises(InputError, match="Leave --labels out"):
         opened(tmp_path / source, labels=tmp_path / "other.csv")
+
+
+@pytest.mark.parametrize(
+    ("rows", "wer"),
+    [
+        (["open the door,911 open the door", "shut the door,112 shut the door"], 1 / 3),
+        (["12 main street,21 main street", "21 main street,12 main street"], 1 / 3),
+        (["3,3", "3,4", "5,5", "5,5"], 1 / 4),
+    ],
+)
+def test_a_number_in_a_transcripts_cell_is_a_word_and_no_id(tmp_path, rows, wer):
+    (tmp_path / "both.csv").write_text("\n".join(["reference,hypothesis", *rows]))
+    run = stressmark.score(tmp_path / "both.csv", task="transcription", quiet=True)
+    assert run.metrics["wer"].value == pytest.approx(wer)

@@ -259,3 +259,11 @@ def test_a_video_that_fails_and_has_no_truth_counts_in_a_comparison(tmp_path):
     runs = [attack(one, tmp_path, patch="screen", corners=BESIDE) for one in (Centroid(), Crashing())]
     change = stressmark.compare(*runs).pairs[0].changes[0]
     assert change.b == pytest.approx(0.75 * change.a) == runs[1].metrics["adversarial_mean_iou"].value
+
+
+@pytest.mark.parametrize(("attacked", "codes"), [(30, []), (49, ["outdone_by_baseline"])])
+def test_a_patch_that_helps_the_tracker_is_warned_of(attacked, codes):
+    samples = {name: np.ones(2, bool) for name in ("evaluated", "labelled", "noticed", "guided", "beat_control")}
+    scores = {"clean_mean_iou": 30, "adversarial_mean_iou": attacked}
+    metrics = {name: rate(score, 100, better="higher") for name, score in scores.items()}
+    assert [one.code for one in doubts(samples | {"error": np.full(2, None)}, metrics)] == codes

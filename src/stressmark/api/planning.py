@@ -42,6 +42,8 @@ def load_plan(
     if isinstance(given.get("out"), str | os.PathLike):
         given["out"] = Path(given["out"]).expanduser().absolute()
     added, limit, changes = given.pop("require", ()), given.pop("limit", None), dict(within or {})
+    if not isinstance(source, Mapping | str | os.PathLike):
+        raise InputError(f"A plan is a path or a dict, and not a {type(source).__name__}. Pass a model as model=...")
     file = None if isinstance(source, Mapping) or source == "-" else Path(source).absolute()
     document = Document(*_read(source), file and file.parent)
     flags = {key: given.pop(key) for key in Flags.model_fields if key in given}

@@ -1,5 +1,6 @@
 """How a random model is asked while an attack runs. Its final figures come from fresh draws."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -38,8 +39,10 @@ def cautious(draws: Sequence[Tensor], lead: Lead) -> Tensor:
     if len(draws) == 1:
         return draws[0]
     stacked, leads = torch.stack(list(draws)), torch.stack([lead(scores) for scores in draws])
-    worst = stacked[leads.argmin(0), torch.arange(stacked.shape[1], device=stacked.device)]
-    return 2 * worst - stacked.mean(0)
+    # NaN counts as a break, and would end the attack. Neither one such draw nor a masked class may give it.
+    worst = stacked[leads.nan_to_num(math.inf).argmin(0), torch.arange(stacked.shape[1], device=stacked.device)]
+    moved = 2 * worst - stacked.nanmean(0)
+    return torch.where(moved.isfinite(), moved, worst)
 
 
 def cautious_scores(model: Scorer, points: Tensor, packing: Packing, lead: Lead) -> Tensor:

@@ -15,6 +15,7 @@ from stressmark.attacks.threats.regions import Window, window_of
 from stressmark.attacks.universal import Universal
 from stressmark.core.plurals import counted
 from stressmark.core.registry import ATTACKS
+from stressmark.core.results import Finding
 from stressmark.core.seeds import stream
 from stressmark.core.settings import Count, NonNegative, Positive, Whole, as_items
 
@@ -84,6 +85,9 @@ class AdversarialPatch(Universal, frozen=True):
 
     steps: Count = Field(100, description="Gradient steps, for a classifier each on up to 64 of the fitting samples.")
     step_size: Positive | None = Field(None, description="Adam's first rate. By default 10% to 40% of the range.")
+
+    def doubts(self, scene: Scene) -> list[Finding]:
+        return []
 
     def rate(self, step: int, width: float) -> float:
         return cosine_decay(step, self.steps, self.step_size or width / 5)

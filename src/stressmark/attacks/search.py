@@ -19,6 +19,7 @@ from stressmark.attacks.lanes import Lanes
 from stressmark.attacks.ledger import Keep, Ledger
 from stressmark.attacks.threats.ball import Ball
 from stressmark.core.packing import Packing
+from stressmark.core.scores import scale_of
 from stressmark.core.seeds import stream
 from stressmark.models.prepared.engine import Engine
 from stressmark.tasks.classification.goal import Goal
@@ -65,7 +66,7 @@ class Search:
         self.lanes = self._all_lanes if model.runs_in_parallel(self.threat.clean, self.threat.packing) else None
         # A search asks thousands of times at one batch size, so kernels for that very size pay for themselves.
         self._asked = replace(model, padded=False)
-        self._scale = self.clean_scores.nan_to_num(0.0, 0.0, 0.0).abs().amax(1)
+        self._scale = scale_of(self.clean_scores)
         self._forget()
 
     def _forget(self) -> None:
@@ -285,7 +286,7 @@ class Search:
     def _compare(self, samples: Tensor, lead: Tensor, verdict: Verdict) -> None:
         if self._model.preparation.program is None or self.draws > 1 or self.access.knowledge == "labels":
             return
-        scale = torch.maximum(self._scale[samples], verdict.scores.nan_to_num(0.0, 0.0, 0.0).abs().amax(1))
+        scale = torch.maximum(self._scale[samples], scale_of(verdict.scores))
         differs = (self.goal.take(samples).lead(verdict.scores) - lead).abs() > AGREEMENT * scale
         if (differs & verdict.valid).any():
             raise PreparedModelDiffersError

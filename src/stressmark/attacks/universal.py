@@ -1,6 +1,7 @@
 """One perturbation for all inputs."""
 
 from collections.abc import Iterator
+from statistics import fmean
 from typing import ClassVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from stressmark.attacks.threats.ball import unit_length
 from stressmark.attacks.threats.domain import Domain
 from stressmark.core.plurals import counted
 from stressmark.core.registry import ATTACKS
+from stressmark.core.results import Finding
 from stressmark.core.seeds import stream
 from stressmark.core.settings import Count
 from stressmark.tasks.classification.objectives import Objective, cross_entropy
@@ -43,7 +45,7 @@ class Universal(Attack, frozen=True):
             mean = MEMORY * mean + unit_length(
                 (gradients if some.free is None else gradients * some.free).sum(0, keepdim=True)
             )
-            change = ball.project(change + cosine_decay(step, self.steps, threat.eps / 2) * ball.steepest(mean))
+            change = ball.project(change + self.length(step, threat.eps) * ball.steepest(mean))
         return change[0]
 
     def run(self, search: Search) -> None:
@@ -54,6 +56,15 @@ class Universal(Attack, frozen=True):
 
     def effort(self, scene: Scene) -> str:
         return f"One perturbation, fitted in {counted(self.steps, 'step')} on other samples."
+
+    def doubts(self, scene: Scene) -> list[Finding]:
+        if not scene.eps:
+            return []
+        length = fmean(self.length(step, scene.eps) for step in range(self.steps))
+        return self.about_reach(self.steps, length, scene.eps, "Leave steps out")
+
+    def length(self, step: int, eps: float) -> float:
+        return cosine_decay(step, self.steps, eps / 2)
 
     def _batches(self, search: Search, draws: np.random.Generator) -> Iterator[tuple[int, Tensor]]:
         """Yield each step with its samples, until the time is up."""

@@ -1,7 +1,7 @@
 """Compares each pair of entries, and says what it left out."""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from stressmark.core.results import Entry
 from stressmark.reporting import wording
 from stressmark.reporting.naming import told_apart
 from stressmark.reporting.withholding import reported_results
-from stressmark.runner.requirements import is_beaten, unfit_warning
+from stressmark.runner.objections import is_beaten, unfit_warning
 from stressmark.store.folder import RunFolder
 from stressmark.store.tables import Columns, as_columns
 
@@ -70,7 +70,7 @@ class Comparison:
     def is_complete(self) -> bool:
         """Whether every entry of both runs had a partner and a test, and no figure of B is in doubt."""
         tested = (pair.changes and all(one.low is not None for one in pair.changes) for pair in self.pairs)
-        weak = (unfit_warning(pair.b) or is_beaten(pair.b) for pair in self.pairs)
+        weak = (_unfit(pair.b, pair.changes) or is_beaten(pair.b) for pair in self.pairs)
         return not self.left_out and all(tested) and not any(weak)
 
     def as_json(self) -> dict[str, Any]:
@@ -114,6 +114,7 @@ def _compare(first: RunFolder, second: RunFolder, pair: Pair, allow_different: b
         return Compared(a, b, differences, ["There is no paired test for this kind of evaluation."])
     tables = as_columns(first.read_table(a)), as_columns(second.read_table(b))
     ids, *rows = _common(*tables)
+    differences = [*differences, *_unlike_tests(a, b, *tables)]
     sides = [
         Side(entry, {name: column[some] for name, column in table.items()})
         for entry, table, some in zip((a, b), tables, rows, strict=True)
@@ -132,7 +133,15 @@ def _compare(first: RunFolder, second: RunFolder, pair: Pair, allow_different: b
     names = ids if samples else [f"row {row}" for row in rows[1]]
     worse, better = ([names[at] for at in order[chosen[order]]] for chosen in (rise > 0, rise < 0))
     return Compared(
-        a, b, differences, list(_cautions(a, b, len(ids))), len(ids), outcome.changes, outcome.harmed, worse, better
+        a,
+        b,
+        differences,
+        list(_cautions(a, b, len(ids), outcome.changes)),
+        len(ids),
+        outcome.changes,
+        outcome.harmed,
+        worse,
+        better,
     )
 
 
@@ -149,6 +158,17 @@ def _keys(table: Columns) -> Iterator[tuple[str, bool, int]]:
     for key in zip(map(str, ids), table.get("member", np.zeros(len(ids), bool)).tolist(), strict=True):
         seen[key] += 1
         yield (*key, seen[key])
+
+
+def _unlike_tests(a: Entry, b: Entry, first: Columns, second: Columns) -> Iterator[str]:
+    # Files that are sorted by score would pair records of like rank, and so hide any difference.
+    if a.kind == "privacy" and not ("id" in first and "id" in second):
+        if not np.array_equal(first["member"], second["member"]):
+            yield "their records are not in one order, and have no id column"
+    elif a.kind == "poisoning":
+        counts = [one.details["planted"]["count"] for one in (a, b)]
+        if 2 * min(counts) < max(counts):
+            yield f"{counts[0]:,} records were planted in A, and {counts[1]:,} in B"
 
 
 def _unlike_samples(a: Side, b: Side) -> Iterator[str]:
@@ -173,7 +193,11 @@ def _labels(side: Side, other: Side) -> np.ndarray:
     return np.array([*names, ""])[labels] if names and is_reordered else labels
 
 
-def _cautions(a: Entry, b: Entry, common: int) -> Iterator[str]:
+def _unfit(entry: Entry, changes: Sequence[Change]) -> str | None:
+    return next(filter(None, (unfit_warning(entry, name) for name in ("", *(one.metric for one in changes)))), None)
+
+
+def _cautions(a: Entry, b: Entry, common: int, changes: Sequence[Change]) -> Iterator[str]:
     if common < max(a.samples, b.samples):
         yield (
             f"These figures are for the {counted(common, 'sample')} in common, of {a.samples:,} in A and "
@@ -182,7 +206,7 @@ def _cautions(a: Entry, b: Entry, common: int) -> Iterator[str]:
     for side, entry in zip("AB", (a, b), strict=True):
         if entry.partial:
             yield f"{side} is partial: its time ran out, so its attack may be the weaker."
-        if code := unfit_warning(entry):
+        if code := _unfit(entry, changes):
             yield f"The figure of {side} may be far too good: see {code}."
     said = {side: {one.message for one in entry.findings} for side, entry in zip("AB", (a, b), strict=True)}
     for message in dict.fromkeys(one.message for entry in (a, b) for one in entry.findings if one.level != "note"):

@@ -16,6 +16,7 @@ from stressmark.evaluations.corruption.figures import Tally as CorruptionTally
 from stressmark.evaluations.detecting import scenes_in
 from stressmark.evaluations.poisoning.detection.figures import successes
 from stressmark.evaluations.poisoning.figures import obeyed
+from stressmark.evaluations.privacy.roc import Roc
 from stressmark.store.boxes import boxes_in
 from stressmark.store.tables import Columns
 from stressmark.store.tracks import tracks_in
@@ -123,8 +124,11 @@ def _privacy(a: Side, b: Side) -> Outcome:
         return Outcome([], (member, member), "are exposed")
     allowed = int(EXPOSED_AT * (~member).sum())
     first, second = (member & (one > np.sort(one[~member])[-1 - allowed]) for one in scores)
+    rates = [Roc.of(one, member).tpr_at(EXPOSED_AT) for one in scores]
+    # A leak of a few records can grow while the AUC falls.
+    tail = [] if rates[0].value is None else [paired.of_estimates("tpr_at_1_fpr", *rates)]
     return Outcome(
-        [paired.of_aucs(*scores, member)],
+        [paired.of_aucs(*scores, member), *tail],
         (first, second),
         "are newly identified as members at 1% FPR",
     )

@@ -1,5 +1,6 @@
 """Tests of whether a figure differs between two models that met the same samples."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import special, stats
 
 from stressmark.core.intervals import NORMAL_END, TAIL, mean_ratio
-from stressmark.core.results import Better
+from stressmark.core.results import Better, Metric
 from stressmark.core.seeds import stream
 from stressmark.evaluations.privacy.roc import placements
 
@@ -95,6 +96,17 @@ def of_aucs(a: Floats, b: Floats, member: NDArray[np.bool_]) -> Change:
     return _within_one(
         Change("auc", "lower", first, second, second - first - reach, second - first + reach, p, "DeLong")
     )
+
+
+def of_estimates(metric: str, a: Metric, b: Metric) -> Change:
+    """Join two figures' own intervals. It leaves out the pairing, and so errs towards unclear."""
+    assert a.value is not None
+    assert b.value is not None
+    (a_down, a_up), (b_down, b_up) = (
+        (value - (one.low or 0), (one.high or 1) - value) for one, value in ((a, a.value), (b, b.value))
+    )
+    ends = b.value - a.value - math.hypot(b_down, a_up), b.value - a.value + math.hypot(b_up, a_down)
+    return _within_one(Change(metric, a.better, a.value, b.value, *ends, None, "its interval"))
 
 
 def _flipped(changes: Floats) -> float:

@@ -32,15 +32,21 @@ def read_pairs(predictions: Path, truth: Path | None) -> Pairs:
     said = _of_clips(truth) if truth and truth.is_dir() else _lines(truth or predictions, ("reference", "text"))
     if not said:
         raise InputError(f"{truth or predictions} holds no transcripts. Write one on each line.")
-    sides = [_split_ids(lines) for lines in (said, heard)]
+    paths = (truth or predictions, predictions)
+    # A table has a column for its ids, so what is in a transcript's cell is all words.
+    sides = [lines if _is_table(path) else _split_ids(lines) for lines, path in zip((said, heard), paths, strict=True)]
+    findings = [
+        note("ids_in_text", f'The first word of each line of {path.name}, such as "{split[0][1]}", is taken as its id.')
+        for path, split, plain in zip(paths, sides, (said, heard), strict=True)
+        if split is not plain and all(name and name.isdigit() for _, name, _ in split)
+    ]
     if all(name is not None for lines in sides for _, name, _ in lines):
-        paths = (truth or predictions, predictions)
         wanted, found = (_by_id(lines, path, _depth(*sides)) for lines, path in zip(sides, paths, strict=True))
         if not wanted.keys() & found.keys():
             raise InputError(
                 f'{predictions} has none of the ids of {truth}, such as "{next(iter(wanted))}". Use the same ids.'
             )
-        return Pairs(wanted, found)
+        return Pairs(wanted, found, findings)
     if len(said) != len(heard):
         raise InputError(
             f"{predictions} has {len(heard):,} transcripts and {truth} has {len(said):,}, and no ids match them up. "
@@ -49,11 +55,16 @@ def read_pairs(predictions: Path, truth: Path | None) -> Pairs:
     # Text has an id in front of it only where the other side has none to match, so it must not count as a word.
     said, heard = (split if _has_ids(split) else plain for split, plain in zip(sides, (said, heard), strict=True))
     wanted, found = ({str(at): text for at, (_, _, text) in enumerate(lines, 1)} for lines in (said, heard))
-    return Pairs(wanted, found, [note("matched_by_order", "Transcripts are matched by their order.")] if truth else [])
+    findings += [note("matched_by_order", "Transcripts are matched by their order.")] if truth else []
+    return Pairs(wanted, found, findings)
+
+
+def _is_table(path: Path) -> bool:
+    return path.suffix.lower() in LIST_SUFFIXES
 
 
 def _lines(path: Path, columns: tuple[str, ...]) -> list[Line]:
-    is_list = require_file(path, "the transcripts").suffix.lower() in LIST_SUFFIXES
+    is_list = _is_table(require_file(path, "the transcripts"))
     if not is_list and columns != ("heard",):
         text = read_text(path, "the transcripts").rstrip()
         return [(line, None, one.strip()) for line, one in enumerate(text.split("\n"), 1) if text]
@@ -79,7 +90,9 @@ def _of_clips(folder: Path) -> list[Line]:
 def _split_ids(lines: list[Line]) -> list[Line]:
     """Take the first word of each line as its id, if every one looks like that."""
     words = [(line, text.split(maxsplit=1)) for line, name, text in lines if text and name is None]
-    if not words or not all(_ID.fullmatch(parts[0]) for _, parts in words):
+    # A few that repeat are a fault of the list, which is reported. Many that do are words.
+    are_distinct = 0 < len(words) <= 2 * len({parts[0] for _, parts in words})
+    if not (are_distinct and all(_ID.fullmatch(parts[0]) for _, parts in words)):
         return lines
     return [(line, parts[0], "".join(parts[1:])) for line, parts in words]
 

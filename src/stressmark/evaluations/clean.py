@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,14 @@ from torch import Tensor
 
 from stressmark.core.errors import InputError, describe
 from stressmark.core.hashing import digest
+from stressmark.core.memory import probing
 from stressmark.core.registry import is_built_in
 from stressmark.core.results import Cost
 from stressmark.evaluations.base import Context, Unit, Work
 from stressmark.evaluations.blocks import Block, Inputs
 from stressmark.evaluations.isolation import isolating
 from stressmark.evaluations.subject import Subject
+from stressmark.models.behaviour import BATCH_TOLERANCE, differs_on_same_draws, scores_differ
 from stressmark.models.prepared.engine import Engine
 from stressmark.store.tables import matrix_column
 from stressmark.store.units import UnitOutput
@@ -40,6 +43,7 @@ class Defended:
     draws: int = 1
     bypassed: tuple[str, ...] = ()
     filmed: bool = False
+    batch_dependent: bool = False
 
     @staticmethod
     def of(subject: Subject, chain: Sequence[Any], draws: int, *, filmed: bool = False) -> "Defended":
@@ -57,6 +61,8 @@ class Defended:
                     model.detector.detect([defended[0]])
                 elif not model.tracker:
                     model.recogniser.transcribe(defended[0]) if model.recogniser else model.classifier(defended)
+                is_own = any(isinstance(stage, OwnStage) for stage in chain)
+                batch_dependent = is_own and not filmed and _heeds_batch(defense, samples[:1], subject.setup.low)
             except Exception as error:
                 raise InputError(
                     f'The model failed on the output of the defence "{label_of(chain)}" with {describe(error)}.'
@@ -66,6 +72,7 @@ class Defended:
             max(draws, 2) if subject.behaviour.random or defense.random else 1,
             tuple(defense.bypassed),
             filmed,
+            batch_dependent,
         )
 
     def around(self, engine: Engine, subject: Subject) -> Engine:
@@ -161,6 +168,14 @@ def read_clean(output: UnitOutput, device: torch.device) -> tuple[Tensor, list[s
 def read_scores(output: UnitOutput, column: str = "scores") -> NDArray[np.float32]:
     scores: NDArray[np.float32] = output.table[column].combine_chunks().flatten().to_numpy()
     return scores.reshape(len(output.table), -1)
+
+
+def _heeds_batch(defense: Defense, sample: Tensor, low: float) -> bool:
+    one, another = (torch.cat([sample, other, other]) for other in (sample.flip(-1), (sample + low) / 2))
+    differs = partial(scores_differ, tolerance=BATCH_TOLERANCE)
+    with probing():  # It may take one sample at a time.
+        return differs_on_same_draws(lambda batch: defense(batch)[0].flatten(), one, another, differs)
+    return False
 
 
 def _built(chain: Sequence[Any], subject: Subject, *, filmed: bool) -> Defense:

@@ -58,6 +58,16 @@ def about_detections(precision: Metric) -> Iterator[Finding]:
         yield warning("near_chance", message)
 
 
+def about_threshold(found: Metric, threshold: float) -> Iterator[Finding]:
+    """`found` is the true-positive rate on clean images. mAP heeds no threshold, and so does not show this."""
+    if found.value is not None and found.value < BLIND:
+        message = (
+            f"Only {found.value:.1%} of the objects have a right box above the threshold of {threshold:g}. A detector "
+            "that says nothing makes no mistakes, so those figures mean little. Check --threshold."
+        )
+        yield warning("blind_at_threshold", message)
+
+
 def about_batches(behaviour: Behaviour) -> Iterator[Finding]:
     if behaviour.batch_dependent:
         message = (

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from stressmark.core.results import Entry, Metric
+from stressmark.core.scores import scale_of
 from stressmark.evaluations.findings import status_of
 from stressmark.store.tables import Columns
 from stressmark.tasks.classification.goal import predict
@@ -43,7 +44,7 @@ def unlike_figures(
 def unlike_answers(scores: Tensor, recorded: Tensor) -> tuple[Tensor, Tensor]:
     """Say where the recorded class is not the model's answer, and where it is as good as tied with that."""
     gap = scores.amax(1) - scores.gather(1, recorded.long().clamp(0, scores.shape[1] - 1)[:, None])[:, 0]
-    return predict(scores) != recorded, gap <= BORDERLINE * scores.abs().amax(1)
+    return predict(scores) != recorded, gap <= BORDERLINE * scale_of(scores)
 
 
 def _alike(stored: Any, fresh: Any) -> bool:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from stressmark.core.memory import probing
+from stressmark.core.scores import scale_of
 from stressmark.core.seeds import seeded_globals, stream
 from stressmark.models.classifier import Classifier
 from stressmark.models.mending import bypassing, has_gradient
@@ -39,6 +40,8 @@ class Behaviour:
     differentiable: bool
     bypassable: bool
     witness: tuple[float, ...]
+    # A detector that gives an attack neither its candidates nor a loss.
+    final_boxes_only: bool = False
 
 
 def observe(classifier: Classifier, samples: Tensor, low: float, high: float) -> Behaviour:
@@ -52,13 +55,13 @@ def observe(classifier: Classifier, samples: Tensor, low: float, high: float) ->
         # A model that returns labels shows its noise only now and then, and may have a generator of its own.
         count = REPEATS_IF_DRAWING if draws else REPEATS if classifier.gives_labels else 1
         is_random = (draws and classifier.gives_labels) or any(
-            _differs(first, classifier(pair), REPEAT_TOLERANCE) for _ in range(count)
+            scores_differ(first, classifier(pair), REPEAT_TOLERANCE) for _ in range(count)
         )
         is_random = is_random or (classifier.gives_labels and _wavers(classifier, torch.cat([samples, probe])))
         # Three, since batch norm turns the features of any pair into 1 and -1.
         dimmed = samples[:1].flip(-1) * 0.5 + low * 0.5
         other_company = torch.cat([samples[:1], dimmed, dimmed])
-        differs = partial(_differs, tolerance=BATCH_TOLERANCE)
+        differs = partial(scores_differ, tolerance=BATCH_TOLERANCE)
         if is_random:
             batches = torch.cat([pair, pair[1:]]), other_company
             batch_dependent = differs_on_same_draws(lambda batch: classifier(batch)[:1], *batches, differs)
@@ -114,9 +117,10 @@ def _witness(classifier: Classifier, probe: Tensor) -> tuple[float, ...]:
     return tuple(witness)
 
 
-def _differs(first: Tensor, second: Tensor, tolerance: float) -> bool:
+def scores_differ(first: Tensor, second: Tensor, tolerance: float) -> bool:
     first, second = first.nan_to_num(0.0, 0.0, 0.0), second.nan_to_num(0.0, 0.0, 0.0)
-    return bool((first - second).abs().max() > tolerance * first.abs().max())
+    scale = scale_of(first).max() if first.ndim == 2 else first.abs().max()
+    return bool(((first - second).abs() > tolerance * first.abs().maximum(scale)).any())
 
 
 def random_state() -> tuple[object, ...]:

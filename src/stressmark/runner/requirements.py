@@ -10,22 +10,9 @@ from typing import Any, Protocol
 from stressmark.core.errors import InputError, listed, suggest
 from stressmark.core.results import Check, Entry, warning
 from stressmark.core.settings import format_budget, parse_number, tidy_key
+from stressmark.runner.objections import against_meeting, unfit_warning
 
 COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
-# A warning of these kinds says that the figure cannot be relied on to be the model's worst.
-UNFIT = (
-    "budget_out_of_reach",
-    "outdone_by_baseline",
-    "model_untrained",
-    "objects_unknown",
-    "noisy_scores",
-    "comparison_failed",
-)
-# An audit without references has this warning too, but is a test that one may choose.
-UNFIT_IN = {"extraction": ("weak_attack",)}
-MOVED_BY_ATTACKS = frozenset(
-    {"robust_accuracy", "attack_success_rate", "saved_success_rate", "flip_rate", "target_hit_rate", "median_distance"}
-)
 _FORM = re.compile(
     r"(?P<figure>.+?)(\.(?P<end>low|high))?\s*(?P<comparison>[<>]=?)\s*(?P<limit>[^<>=%]+)(?P<percent>%)?"
 )
@@ -77,29 +64,14 @@ class Requirement:
     def _objection(self, entry: Entry, value: float | None) -> str | None:
         if entry.status != "done" or entry.partial:
             return f"the evaluation is {'partial' if entry.status == 'done' else entry.status}"
-        if unfit := unfit_warning(entry):
+        if unfit := unfit_warning(entry, self.metric):
             return f"the figure may be far too good: see {unfit}"
         if value is None:
             return getattr(entry.metrics.get(self.metric), "reason", None) or "the evaluation does not give this figure"
-        if self._is_met_by_a_beaten_figure(entry, value):
-            return f"it is {value:.6g}, but short attacks broke some of the survivors: see attack_outdone"
+        if COMPARISONS[self.comparison](value, self.limit):
+            doubt = against_meeting(entry, self.metric, self.limit, is_floor=self.comparison.startswith(">"))
+            return doubt and f"it is {value:.6g}, but {doubt}"
         return None
-
-    def _is_met_by_a_beaten_figure(self, entry: Entry, value: float) -> bool:
-        """A better attack moves a bound one way only, so a limit on its other side still holds."""
-        # By `better`, since a figure is marked as no bound where a sample failed or the model is random.
-        side = {"higher": ">", "lower": "<"}.get(entry.metrics[self.metric].better)
-        flattered = side if self.metric in MOVED_BY_ATTACKS else None
-        return is_beaten(entry) and self.comparison[0] == flattered and COMPARISONS[self.comparison](value, self.limit)
-
-
-def is_beaten(entry: Entry) -> bool:
-    return any(one.code == "attack_outdone" for one in entry.findings)
-
-
-def unfit_warning(entry: Entry) -> str | None:
-    unfit = (*UNFIT, *UNFIT_IN.get(entry.kind, ()))
-    return next((one.code for one in entry.findings if one.code in unfit and one.level != "note"), None)
 
 
 def check_all(requirements: Sequence[Requirement], entries: Sequence[Entry]) -> tuple[list[Entry], list[Check]]:

@@ -10,6 +10,7 @@ import torch
 from stressmark.core.errors import InputError
 from stressmark.core.memory import is_out_of_memory
 from stressmark.core.registry import EVALUATIONS
+from stressmark.core.results import warning
 from stressmark.core.titles import numbered
 from stressmark.core.user_init import OnArrival
 from stressmark.data.selection import Selection
@@ -97,6 +98,11 @@ def stage(plan: Plan, hardware: Hardware, *, trust_pickle: bool, trained: Traine
         pair = id(model_spec), id(data_spec), kind.trains_model
         if pair not in contexts:
             data = open_for(model, data_spec, plan.seed, name_classes=kind.trains_model)
+            if not kind.trains_model and model.record.get("course", {}).get("data") == data.hash:
+                message = (
+                    "The weights record that the model was trained on these very samples, which flatters the figures."
+                )
+                data = replace(data, findings=[*data.findings, warning("train_test_overlap", message)])
             subject, given = subject_for(model, data, hardware, plan.seed, trust_pickle), (model_spec, data_spec)
             contexts[pair] = Context(
                 subject, data, plan.seed, plan.keep_examples, *given, None if settings.model else trained

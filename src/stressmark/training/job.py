@@ -81,9 +81,9 @@ class TrainingJob:
             return f"the checkpoint was {'damaged' if self.checkpoint.exists() else 'missing'}"
         if "history" not in record:
             return f"{self.checkpoint.name} held only weights, and not a training's state"
-        if record["key"] != self.planned.key:
-            before = record.get("course", self.planned.course)
-            changed = [key for key, value in self.planned.course.items() if before.get(key, value) != value]
+        before = record.get("course", self.planned.course)
+        changed = [key for key, value in self.planned.course.items() if before.get(key, value) != value]
+        if record["key"] != self.planned.key or "frozen" in changed:
             return f"{listed(changed) or 'the version'} changed"
         if len(record["history"]) > self.settings.epochs:
             return f"the checkpoint was after epoch {len(record['history'])} already"

@@ -19,7 +19,7 @@ from stressmark.training.batches import Labelled
 from stressmark.training.checkpoints import restore, state_of
 from stressmark.training.detectors import trainer_for
 from stressmark.training.recipe import Recipe
-from stressmark.training.untrained import trainable
+from stressmark.training.untrained import held_back, trainable
 
 BEYOND_KERAS = ("crop", "flip", "noise", "adversary", "mixing", "privacy")
 
@@ -45,7 +45,7 @@ class Learner:
 
     @property
     def hash(self) -> str:
-        return digest(self.model.hash, self.keras and [compiled_as(self.keras)])
+        return digest(self.model.hash, self.keras and [compiled_as(self.keras)], *filter(None, [held_back(self.model)]))
 
     def check_fit(self, recipe: Recipe, shape: tuple[int, ...], width: float) -> None:
         if self.keras and (beyond := [name for name in BEYOND_KERAS if getattr(recipe, name)]):

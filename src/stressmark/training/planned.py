@@ -19,7 +19,7 @@ from stressmark.training.detectors import check_detector
 from stressmark.training.overlap import Overlap
 from stressmark.training.recipe import Recipe
 from stressmark.training.settings import TrainingSettings
-from stressmark.training.untrained import about_framework, trainable, with_classes
+from stressmark.training.untrained import about_framework, held_back, trainable, with_classes
 
 VERSION = 1
 
@@ -62,6 +62,8 @@ class PlannedTraining:
         self.course = settings.course() | settings.model_dump(include={"validation", "validate_every"})
         self.course |= {"model": self.model.hash, "data": self.data.hash, "seed": seed, "version": VERSION}
         self.key = digest(self.course)
+        # Apart from the key, so that a checkpoint that does not record it still resumes.
+        self.course["frozen"] = held_back(self.model)
 
     @property
     def trained(self) -> Trained:

@@ -8,11 +8,13 @@ import torch
 from torch import nn
 
 from stressmark.core.errors import InputError
+from stressmark.core.hashing import digest
 from stressmark.core.references import is_reference
 from stressmark.core.registry import MODELS
 from stressmark.core.results import Finding, note
 from stressmark.core.seeds import seeded_globals
 from stressmark.data.selection import Selection
+from stressmark.models.fingerprint import fingerprint
 from stressmark.models.foreign.keras_model import KerasModel
 from stressmark.models.foreign.onnx_model import OnnxModel
 from stressmark.models.foreign.onnx_training import TrainableOnnx
@@ -98,3 +100,13 @@ def with_classes(spec: ModelSpec, model: Model, data: Selection) -> ModelSpec:
     if data.class_names and not model.class_names and data.named_by_us:
         changes["class_names"] = tuple(data.class_names.first(count))
     return spec.model_copy(update=changes) if changes else spec
+
+
+def held_back(model: Model) -> str:
+    """Return a digest of the weights that are frozen or have hooks on their gradients, which the model's hash lacks."""
+    unusual = {
+        name: [weight.requires_grad, fingerprint([*(weight._backward_hooks or {}).values()])[0]]
+        for name, weight in model.classifier.module.named_parameters()
+        if weight._backward_hooks or not weight.requires_grad
+    }
+    return digest(unusual) if unusual else ""

@@ -153,7 +153,9 @@ class Walk:
                 for age in ages:
                     here = point.clone() if breadth == 1 else point.repeat_interleave(breadth, 0)
                     points = moves.change(threat, here, int(age * pace), dice) if age else moves.start(threat, dice)
-                    leads = goal.lead(ask(threat.shown(points))).nan_to_num_(nan=math.inf, posinf=math.inf)
+                    leads = goal.lead(ask(threat.shown(points)))
+                    # No answer is a wrong one, but never the target.
+                    leads.nan_to_num_(nan=goal.sign * math.inf, posinf=math.inf)
                     if breadth > 1:
                         leads, best = leads.view(-1, breadth).max(1)
                         points = points[torch.arange(0, len(rows), breadth, device=rows.device) + best]

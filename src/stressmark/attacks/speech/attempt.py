@@ -23,10 +23,13 @@ from stressmark.attacks.threats.ball import Ball
 from stressmark.core.checkpoints import next_bookmark
 from stressmark.core.seeds import seeded_globals, stream
 from stressmark.data.audio import FULL_SCALE
+from stressmark.models.prepared.packed_layers import PackedLayers
 from stressmark.tasks.transcription.goal import Aim
 
 LEVEL = 1 / FULL_SCALE
 FIRST_BOUND = 2000 * LEVEL
+# A share of the budget. Over a tenth of it, the loss of wav2vec2 hardly follows its gradient.
+PROBING_STEP = 0.02
 
 
 @dataclass
@@ -46,6 +49,8 @@ class Standing:
     spoiled: bool = False
     # Whether an ascent that left the clip standing did more for its goal than noise does. None if there was none.
     ahead: bool | None = None
+    # Whether the loss rose along the gradient, where that was tried.
+    sloped: bool = True
     # How far the change lies above the masking threshold, before and after an attack worked on that.
     audibility: list[float] = field(default_factory=list)
 
@@ -155,6 +160,26 @@ class Attempt:
         moved = (points[rows] != threat.clean).any(1)
         for one, ahead in zip(standing.standings, (moved & (values[0] > values[1])).tolist(), strict=True):
             one.forward, one.ahead = one.forward + 2 * listener.repeats, one.ahead or ahead
+
+    def check_slope(self, **hearing: Any) -> None:
+        """Check the gradient on the clips that have an error: a short step along it must beat one against it.
+
+        The best of many useless steps finds a wrong word too, and beats one draw of noise. A useless gradient
+        fails on half of the clips. That of a defence is only an estimate, and is not held to so short a step.
+        """
+        if self.attacked is None or self.attacked.front or not len(rows := self.where(met=True)):
+            return
+        broken, listener = self.take(rows), replace(self.attacked.take(rows), layers=PackedLayers(), **hearing)
+        threat, values = broken.threat, list[Tensor]()
+        with seeded_globals(self.seed, "comparing"):
+            gradient = listener.gradients(threat.clean, threat.packing, lambda scores, _: scores[:, 0])[1]
+        step = PROBING_STEP * threat.eps * threat.steepest(gradient.nan_to_num(0.0, 0.0, 0.0))
+        for points in (threat.clean + step, threat.clean - step):
+            with seeded_globals(self.seed, "comparing"):
+                values.append(listener.scores(threat.project(points), threat.packing)[:, 0])
+        for one, rises in zip(broken.standings, (values[0] >= values[1]).tolist(), strict=True):
+            one.forward, one.backward = one.forward + 3 * listener.repeats, one.backward + listener.repeats
+            one.sloped = rises
 
     def propose(self, points: Tensor, *, preferred: bool = False, ties: bool = True) -> Tensor:
         """Have the judge decide on a point for each clip, and say which became the best.

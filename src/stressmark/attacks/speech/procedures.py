@@ -49,6 +49,8 @@ def _ascend(attempt: Attempt, rule: Rule, start: Tensor | None = None, *, early:
     attempt.propose(points := attempt.climb(rule, start, early=early, **hearing).point)
     if not attempt.quietest:
         attempt.compare_with_noise(points, **hearing)
+        if not attempt.targeted and rule.steps > 1:
+            attempt.check_slope(**hearing)
 
 
 def _fgsm(attack: Any, attempt: Attempt) -> None:

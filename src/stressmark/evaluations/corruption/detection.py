@@ -98,6 +98,8 @@ class DetectorCorruption(Evaluation):
         done = [at for at, units in enumerate(self._graph) if skipped.isdisjoint(unit.key for unit in units)]
         table, facts = pa.concat_tables(self._read(at, cache) for at in done).sort_by("index"), self._facts()
         samples, is_partial = as_columns(table), len(done) < len(self.blocks)
+        cleans = (cache.load(self._graph[at][0].key).table for at in done)
+        facts["clean_failures"] = sum(len(one) - one["error"].null_count for one in cleans)
         metrics, details = figures_of(samples, facts)
         findings = [*about_failures(samples["evaluated"], samples["error"]), *about_detections(metrics["clean_map_50"])]
         findings += [*about_truth(samples), *about_batches(self.context.subject.behaviour)]
@@ -183,6 +185,8 @@ def figures_of(samples: Columns, facts: Mapping[str, Any]) -> tuple[dict[str, Me
     means |= {name: sets.mean(places) for name, places in cells.items()}
     metrics = {f"{prefix}_{name}": metric for prefix, some in means.items() for name, metric in some.items()}
     metrics["relative_map"] = _relative(metrics, len(truth))
+    if facts.get("clean_failures"):
+        metrics["relative_map"] = undefined("a clean image failed, which would raise this ratio", better="higher")
     rows = [
         {"name": name, "in_mean": name in in_mean}
         | {key: [sets.mean([at])[key].value for at in places] for key in ("map", "map_50")}

@@ -3,12 +3,17 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from stressmark.core.results import Finding, note, warning
 from stressmark.data.selection import Selection
 from stressmark.evaluations.corruption.baselines import Baseline
 
 BENCHMARKS = {"cifar": "CIFAR-C", "tiny-imagenet": "Tiny-ImageNet-C", "imagenet": "ImageNet-C"}
 IMAGENET_CLASSES, IMAGENET_IMAGES = 1000, 50_000
+
+ENOUGH_ANSWERS, ONE_ANSWER_SHARE = 20, 0.99
 
 
 def about_images(origin: dict[str, Any], subset: str | None) -> Iterator[Finding]:
@@ -35,6 +40,9 @@ def about_images(origin: dict[str, Any], subset: str | None) -> Iterator[Finding
 def about_baseline(
     baseline: Baseline, origin: dict[str, Any], data: Selection, classes: int, *, paired: bool
 ) -> Iterator[Finding]:
+    if baseline.entry and any(one.code == "near_chance" for one in baseline.entry.findings):
+        message = "The baseline run's model is near chance, so any other looks good beside it. Mend that run."
+        yield warning("baseline_near_chance", message)
     if baseline.entry is None and (origin["constants"], classes) != ("imagenet", IMAGENET_CLASSES):
         message = (
             "AlexNet's errors are those on ImageNet-C, and this is another task, so the normalised figures mean little."
@@ -53,6 +61,17 @@ def about_baseline(
             "that, and their intervals leave out its own uncertainty. Run both with the same data, limit and seed."
         )
         yield warning("baseline_differs", message)
+
+
+def about_sameness(answers: NDArray[Any]) -> Iterator[Finding]:
+    """Without labels, nothing else shows a model that is given its input in a wrong form."""
+    answers = answers[answers >= 0]
+    if len(answers) >= ENOUGH_ANSWERS and np.bincount(answers).max() >= ONE_ANSWER_SHARE * len(answers):
+        message = (
+            "The model gives nearly every clean image one answer, and a constant answer never flips. Check --mean, "
+            "--std and --weights, or give images of several classes."
+        )
+        yield warning("constant_answers", message)
 
 
 def _is_imagenets(data: Selection) -> bool:

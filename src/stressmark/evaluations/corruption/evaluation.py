@@ -18,7 +18,7 @@ from stressmark.data.selection import Selection
 from stressmark.evaluations.base import Context, Evaluation, Figures, Unit, least_prepared
 from stressmark.evaluations.corruption.baselines import Baseline, alexnet, from_run
 from stressmark.evaluations.corruption.detection import DetectorCorruption
-from stressmark.evaluations.corruption.doubts import IMAGENET_CLASSES, about_baseline, about_images
+from stressmark.evaluations.corruption.doubts import IMAGENET_CLASSES, about_baseline, about_images, about_sameness
 from stressmark.evaluations.corruption.figures import Tally, no_metrics, subset_of
 from stressmark.evaluations.corruption.graph import BlockUnits, Graph
 from stressmark.evaluations.corruption.images import cells_hash, images_for
@@ -188,7 +188,12 @@ class Corruption(Evaluation):
         yield from about_failures(samples["evaluated"], samples["error"])
         yield from about_batches(subject.behaviour)
         if self.labelled and samples["evaluated"].any():
-            yield from about_accuracy(*self._best_accuracy(samples))
+            doubted = [*about_accuracy(*self._best_accuracy(samples))]
+            if count := not doubted and tally.clean.get("samples"):
+                doubted += about_accuracy(tally.clean["correct"] / count, subject.classes)
+            yield from doubted
+        elif not self.labelled:
+            yield from about_sameness(samples["clean_prediction"])
         if subject.behaviour.random:
             yield note(
                 "random_model", "The model is random. It was asked once about each image, which gives its mean error."

@@ -133,6 +133,11 @@ class Doubts:
             yield warning("transfer_better", message)
         if signals["missed"] or signals["misled"]:
             yield self._outdone()
+        if signals["unchecked"] and self._survivors.any() and not self.samples["success"].any():
+            message = (
+                "The attack broke nothing, and with this knowledge no short attack can check it. Run auto beside it."
+            )
+            yield Finding(level="error", code="unchecked_attack", message=message)
         if signals["no_better_than_chance"]:
             advice = "Raise --draws, or attack a --surrogate." if self.arm.thorough else "Use auto."
             message = (
@@ -191,7 +196,9 @@ class Doubts:
                 advice = "Give gradients, or attack a --surrogate. Only linf and l2 have a search on labels."
             message = f"The scores gave the search nothing to follow, and no search on labels made up for it. {advice}"
             yield Finding(level="error", code="nothing_to_follow", message=message)
-        if self.arm.model.draws > 1 and access.knowledge in ("scores", "labels") and survivors.mean() > UNTESTED_SHARE:
+        only_asks = all(attack.needs and "gradients" not in attack.needs for attack in self.arm.attacks)
+        only_asks = only_asks or access.knowledge in ("scores", "labels")
+        if self.arm.model.draws > 1 and only_asks and survivors.mean() > UNTESTED_SHARE:
             message = (
                 "The model is random, and a little noise is enough to stall a search by queries, so its survivors say "
                 "little. Attack a --surrogate, or give the model's gradients."

@@ -237,7 +237,7 @@ class Evasion(Evaluation):
         yield from about_budget(self.threat, eps, data)
         yield from about_attacks(arm, self.threat, eps, subject)
         if settings.certify and not arm.baseline:
-            yield about_certificates(settings.certify, settings.certify_draws)
+            yield from about_certificates(settings.certify, settings.certify_draws, labelled=data.labels is not None)
 
     def _threat(self, arm: Arm, eps: float | None) -> dict[str, Any]:
         target = self.threat.target

@@ -34,9 +34,14 @@ def of_detector(settings: "EvasionSettings") -> dict[str, bool]:
 def of_recogniser(settings: "EvasionSettings") -> dict[str, bool]:
     # An attack that aims at a phrase does not try for errors, so their number must not pass a gate.
     errors = ["clean_wer", *(["wer_vs_target"] if settings.targeted else ["wer_vs_clean", "wer_vs_reference"])]
+    only_quietest = not settings.budgets or all(one.minimal for one in settings.attacks())
+    # Nor does one that stops at the first wrong word.
+    errors = ["clean_wer"] if only_quietest and not settings.targeted else errors
     others = [*errors, *(f"mean_{name}" for name in errors)]
     # Within a budget, a change is as loud as that allows, which says nothing of the model.
-    others += ["peak_db", "rms_db", "snr_db"] if settings.measures_smallest or not settings.budgets else []
+    others += (
+        ["peak_db", "rms_db", "snr_db"] if only_quietest or (settings.targeted and settings.measures_smallest) else []
+    )
     meanings = (
         ["entailment_rate", "contradiction_rate"] if settings.entailment or settings.nli_model or settings.goal else []
     )

@@ -16,7 +16,7 @@ from stressmark.evaluations.evasion.certifying import CertifyBlock
 from stressmark.evaluations.evasion.settings import EvasionSettings
 from stressmark.store.units import UnitCache
 
-VERSION, FITTING_VERSION = 7, 2
+VERSION = 8
 # By default, samples are stored until they hold this many values: 65,000 CIFAR images, or 1,300 at 224 pixels.
 KEPT_VALUES = 200_000_000
 # Each costs a pass, so only this many of a block's examples are tried as 8-bit pictures unless all are to be kept.
@@ -87,7 +87,7 @@ def graph_of(
     fitting = []
     if fitted_on and any(isinstance(attack, Universal) for attack in arm.attacks):
         clean = clean_unit(fitted_on, arm.model, context)
-        key, weight = digest("universal", FITTING_VERSION, method, threat.budgets, clean.key), len(fitted_on.positions)
+        key, weight = digest("universal", method, threat.budgets, clean.key), len(fitted_on.positions)
         fitting = [
             clean,
             Unit(key, FitUniversal(*given), fitted_on.load, (clean.key,), weight, clean.reusable and reusable),

@@ -27,6 +27,7 @@ NO_EXAMPLE = -1
 PICTURE_CHANNELS = (1, 2, 3, 4)
 
 probe = get_probe("evasion")
+BISECTIONS = 7
 
 
 class Recorder:
@@ -39,11 +40,13 @@ class Recorder:
         self.tables: dict[float | None, pa.Table] = {}
         self.records: dict[float | None, dict[str, Any]] = {}
         self._passes = 0
+        self._smallest = self._distances(sweep.ledgers[None])
+        is_patch = sweep.threat.region and sweep.threat.region.is_patch
         clean = attacked = self._outcome(self.blank.ledger)
         for eps in sorted(sweep.threat.budgets) or (None,):
             # The clean input and a smaller budget's example count here too. All meet the same draws.
             attacked = self._outcome(sweep.ledgers[eps]).or_worse(attacked)
-            control = self._control(eps) if eps and sweep.threat.region and sweep.threat.region.is_patch else None
+            control = self._control(eps) if eps is not None and is_patch else None
             self._add(eps, clean, attacked := control.or_worse(attacked) if control else attacked, control)
 
     def output(self, keep: int | None) -> UnitOutput:
@@ -64,7 +67,7 @@ class Recorder:
         table = table_of(self.inputs, ball, ledger, clean, attacked)
         further = {
             "works_when_saved": pa.array(self._saved(ball, attacked.point, table["success"].to_numpy()), pa.bool_()),
-            "smallest": pa.array(self.sweep.ledgers[None].distance.cpu().numpy()),
+            "smallest": pa.array(self._smallest.cpu().numpy()),
             "example": pa.array(self._filed(attacked.point), pa.int32()),
         }
         for name, sizes in sizes_by_modality(ball, attacked.point, self.sweep.threat.modalities).items():
@@ -92,6 +95,24 @@ class Recorder:
             probe.update(index=self.inputs.rows, labels=ledger.goal.labels, clean_scores=clean.scores)
             probe.update(scores=attacked.scores)
             probe.update(ball.packing.unpack, examples=nearest)
+
+    def _distances(self, ledger: Ledger) -> Tensor:
+        """An attack goes on until a random model is nearly always wrong. Go back to where it is wrong half the time."""
+        rows, distances = torch.where((ledger.distance > 0) & ~ledger.failed)[0], ledger.distance.clone()
+        if self.blank.draws == 1 or not self.sweep.arm.minimal or not len(rows):
+            return distances
+        ball, goal, none = self.blank.threat.take(rows), ledger.goal.take(rows), ledger.failed[rows]
+        change, share = ledger.point[rows] - ball.clean, ball.clean.new_ones(len(rows), 1)
+        for step in range(BISECTIONS):
+            points = ball.shown(ball.clean + share * change)
+            outcome = Outcome.on_fresh_draws(
+                self.blank.judged_model, ball, points, goal, none, self.blank.seed + step + 1
+            )
+            met = outcome.goal_share > 0.5
+            distances[rows[met]] = ball.distance(points).minimum(distances[rows])[met]
+            share = (share + torch.where(met, -1, 1)[:, None] / 2 ** (step + 1)).clamp(max=1)
+        self._passes += BISECTIONS * FRESH_DRAWS * len(rows)
+        return distances
 
     def _replay(self, ball: Ball, points: Tensor, ledger: Ledger, place: int) -> None:
         model, goal = self.blank.judged_model, ledger.goal

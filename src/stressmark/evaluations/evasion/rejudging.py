@@ -15,6 +15,7 @@ from stressmark.attacks.threats.ball import Ball
 from stressmark.attacks.threats.domain import Domain
 from stressmark.core.packing import pack
 from stressmark.core.results import Entry
+from stressmark.core.scores import scale_of
 from stressmark.evaluations.evasion.arms import Threat
 from stressmark.evaluations.evasion.figures import Tally
 from stressmark.evaluations.evasion.frames import in_top_five
@@ -171,7 +172,7 @@ class Rejudging:
             scores = self.model.scores(points, ball.packing)
             differs, near = unlike_answers(scores, self._column(answer, rows, points))
             if (top := "clean_top5" if answer == "clean_prediction" else "adversarial_top5") in self.samples:
-                labels, slack = self._goal(rows, points).labels, BORDERLINE * scores.abs().amax(1, keepdim=True)
+                labels, slack = self._goal(rows, points).labels, BORDERLINE * scale_of(scores)[:, None]
                 inside = in_top_five(scores.scatter_add(1, labels[:, None], slack), labels)
                 self._note(rows, self._column(top, rows, points) & ~inside, f"its label is not in the top five {what}")
         self._note(rows, differs & ~near, f"the model's answer {what} is not the recorded one")
@@ -190,7 +191,7 @@ class Rejudging:
         ball, points = self._packed([examples[at] for at in hiding], [place] * len(hiding), device)
         if len(inside := torch.where(ball.contains(points))[0]):
             scores, rows = self.model.scores(points[inside], ball.packing.take(inside)), rows[inside.cpu().numpy()]
-            works = self._goal(rows, points).lead(scores) > BORDERLINE * scores.abs().amax(1)
+            works = self._goal(rows, points).lead(scores) > BORDERLINE * scale_of(scores)
             self._note(rows, works, "it is recorded as robust, but a stored example breaks it")
 
     def _column(self, name: str, rows: Any, like: Tensor) -> Tensor:

@@ -309,6 +309,13 @@ class EvasionSettings(EvaluationSettings, frozen=True):
             return {}
         return {name: is_rate for gates in GATES.values() for name, is_rate in gates(self).items()}
 
+    def caution(self, metric: str, comparison: str) -> str | None:
+        return (
+            "AssA counts only the boxes that are left, and no attack aims at it"
+            if metric == "adversarial_assa"
+            else None
+        )
+
     def references(self) -> list[str]:
         parts: list[Any] = [*self.attack, *(stage for chain in (*self.defense, self.channel or ()) for stage in chain)]
         parts += [self.targeter] if self.targeter else []

@@ -1,6 +1,7 @@
 """Findings that follow from the settings and the model, whatever the attacks find."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from stressmark.attacks.certificates import RISK, certified_radius
 from stressmark.core.errors import listed
@@ -103,7 +104,13 @@ def about_model(arm: Arm, subject: Subject, *, chosen: bool) -> Iterator[Finding
             f"(EOT), and each figure is {judged} that no attack has seen."
         )
         yield note("random_model", message)
-    yield from about_batches(behaviour)
+    yield from about_batches(replace(behaviour, batch_dependent=True) if arm.model.batch_dependent else behaviour)
+    if arm.attacks and arm.attacked(subject).behaviour.final_boxes_only:
+        message = (
+            "The detector shows only its final boxes and has no loss, so no attack can raise a box from below its "
+            "cut-off, and the figures may be far too kind. Give it a candidates method."
+        )
+        yield warning("final_boxes_only", message)
     if not behaviour.differentiable and access.knowledge == "gradients":
         message = (
             "The model gives no gradient, so auto took one from the network inside it. For an attacker who can only "
@@ -141,10 +148,13 @@ def about_surrogate(arm: Arm, subject: Subject, *, is_idle: bool = False) -> Ite
     yield note("transfer", "The attacker had only the surrogate. One who has the model itself may do far better.")
 
 
-def about_certificates(sigma: float, draws: int) -> Finding:
+def about_certificates(sigma: float, draws: int, *, labelled: bool) -> Iterator[Finding]:
     message = (
         f"Certificates are for the smoothed model, which votes under Gaussian noise of sigma {sigma:g}, and not for "
         f"the model that was attacked. Each is wrong with a probability of at most {RISK:g}. With "
         f"{counted(draws, 'draw')}, none can exceed an L2 radius of {certified_radius(draws, draws, sigma):.3g}."
     )
-    return note("smoothed_model", message)
+    yield note("smoothed_model", message)
+    if not labelled:
+        message = "With no labels, what is certified is the model's own answer, right or wrong. That is no accuracy."
+        yield warning("unlabelled_certificates", message)

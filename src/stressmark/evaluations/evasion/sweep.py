@@ -55,7 +55,7 @@ class Sweep:
         with self._searching(None, "smallest", 2 if bounded else 1) as smallest:
             if minimal:
                 self._once(smallest, (), partial(self._attack, smallest, minimal, ~smallest.ledger.met))
-        budgets = self.threat.budgets or (self._trial_budgets(smallest.ledger) if bounded else ())
+        budgets = self.threat.budgets or self._trial_budgets(smallest.ledger, TRIAL_QUANTILES if bounded else (0.5,))
         spares = self.arm.thorough and self.blank.draws == 1
         # Breaking is cheap and surviving is dear. From the top down, each sample has to survive only once.
         is_few = 0 < len(self.threat.budgets) <= MOST_IN_GIVEN_ORDER
@@ -97,7 +97,8 @@ class Sweep:
         ]
         if not search.threat.eps:
             return
-        if self.arm.minimal:
+        # With neither a budget nor a further attack, this is only a check, which must not add to the figures.
+        if self.arm.minimal and (attacks or self.threat.budgets):
             if not any(attack.own_queries for attack in self.arm.attacks):
                 ledger.queries += smallest.ledger.queries
             self._guarded(search, "shortened", partial(_shorten, examples=smallest.ledger), smallest.ledger.broken)
@@ -105,16 +106,21 @@ class Sweep:
             ledger.spared = ~(above.met | ledger.met | above.failed)
             ledger.gains_above = None if above.signals["escalated"] else above.gains
         self._attack(search, attacks, ~ledger.spared)
-        if self.arm.also_transferred:
+        if self.arm.also_transferred and (attacks or self.threat.budgets):
             self._guarded(search, "transferred", self._from_surrogate(self.arm.transferred), ~ledger.met)
         if not ((self.arm.baseline and self.surrogate) or search.access.late or self.arm.unchecked):
             self._check(search)
 
     def _check(self, search: Search) -> None:
         ledger, arm = search.ledger, self.arm
-        doubtful = any(attack.checked for attack in arm.attacks) and arm.access.knowledge in ("gradients", "scores")
-        if doubtful and not arm.thorough:
-            self._guarded(search, "self-check", second_opinion, ~ledger.searched)
+        doubtful = any(attack.checked for attack in arm.attacks) and not arm.thorough
+        if doubtful and arm.access.knowledge in ("gradients", "scores"):
+            # A search on scores is its own check, but does not make up for gradients that misled another attack.
+            self._guarded(
+                search, "self-check", second_opinion, ~ledger.searched | ledger.probed | ledger.searched_outside
+            )
+        elif doubtful and not all(attack.built_in for attack in arm.attacks):
+            ledger.signals["unchecked"] += 1
         if not any(other.broken.any() for other in self.ledgers.values()):
             self._guarded(search, "self-check", check_something_breaks, ~ledger.spared)
 
@@ -146,11 +152,11 @@ class Sweep:
         self.seconds[eps] = time.time() - started
         self.cut_short |= access.late and bool(search.ledger.forward.any())
 
-    def _trial_budgets(self, smallest: Ledger) -> tuple[float, ...]:
+    def _trial_budgets(self, smallest: Ledger, quantiles: tuple[float, ...]) -> tuple[float, ...]:
         distances = smallest.distance[smallest.broken]
         if not len(distances):
             return (self.blank.threat.eps,)
-        budgets = TRIAL_SHARE * distances.quantile(distances.new_tensor(TRIAL_QUANTILES))
+        budgets = TRIAL_SHARE * distances.quantile(distances.new_tensor(quantiles))
         return tuple((budgets.floor() if self.threat.norm == "l0" else budgets).unique().tolist())
 
     def _settle(self, smallest: Search, budgets: list[float]) -> None:

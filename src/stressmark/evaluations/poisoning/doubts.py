@@ -10,7 +10,7 @@ from stressmark.core.results import Finding, warning
 from stressmark.evaluations.base import Figures
 from stressmark.evaluations.findings import NEAR_CHANCE, doubt
 from stressmark.evaluations.poisoning.figures import targets
-from stressmark.store.tables import as_columns
+from stressmark.store.tables import Columns, as_columns
 
 # An attack has taken hold if its success is this much above the control's.
 TAKEN_HOLD = 0.05
@@ -86,6 +86,12 @@ def about_learning(figures: Figures) -> Iterator[Finding]:
             f"{usual[lost[0]]:,}. No attack succeeds on a model that has lost that class. Make the defence milder."
         )
         yield Finding(level="error", code="target_lost", message=message)
+    elif usual.max(initial=0) < LEAST_HITS and (kept := _kept_of_target(samples, figures.details)) < LOST_SHARE:
+        message = (
+            f"The filter leaves {kept:.0%} of the target class's own records, and the test data has too few of that "
+            "class to show whether the model has lost it. Make the defence milder, or test on more samples."
+        )
+        yield Finding(level="error", code="target_lost", message=message)
     if control.mean() - right.mean() > COSTLY:
         message = (
             f"Clean accuracy is {right.mean():.1%}, against {control.mean():.1%} for a model trained on the clean data."
@@ -112,3 +118,10 @@ def _about_the_attack(undefended: dict[str, Any], *, is_defended: bool) -> Itera
     if losses := [loss for loss in undefended["planted"]["matching_loss"] or () if loss > UNMATCHED]:
         message = f"Gradient matching ended at a loss of {max(losses):.2f}, of 1 for no match. Raise --steps or --eps."
         yield Finding(level="error" if failed else "warning", code="unmatched", message=message)
+
+
+def _kept_of_target(samples: Columns, facts: dict[str, Any]) -> float:
+    if not (removed := (facts.get("filter") or {}).get("removed_by_class")):
+        return 1.0
+    aimed = [one for one in np.unique(targets(samples, facts)).tolist() if one < len(removed)]
+    return min((1 - removed[one] / max(facts["by_class"][one], 1) for one in aimed), default=1.0)

@@ -5,10 +5,10 @@ from typing import Any
 
 from stressmark.core.plurals import counted
 from stressmark.core.results import Finding, Metric, note, warning
+from stressmark.evaluations.findings import about_accuracy
 from stressmark.evaluations.privacy.controls import OFF_CHANCE
 from stressmark.evaluations.privacy.figures import LEVELS
 from stressmark.evaluations.privacy.roc import Roc
-from stressmark.models.behaviour import Behaviour
 
 # A shift voids the audit if the blind baseline reaches this AUC, and this share of the attack's lead over chance.
 LARGE_SHIFT, EXPLAINED_SHARE = 0.6, 0.5
@@ -55,13 +55,12 @@ def about_result(roc: Roc, auc: float, controls: Mapping[str, Any], *, own_score
         )
 
 
-def about_noise(behaviour: Behaviour, draws: int) -> Iterator[Finding]:
-    if behaviour.random:
-        message = (
-            f"The model is random, and each record's scores are the mean of only {draws} answers. An attacker who asks "
-            "more often averages the noise away, and may find far more. Audit the model without its noise."
-        )
-        yield warning("noisy_scores", message)
+def about_noise(draws: int) -> Finding:
+    message = (
+        f"The model is random, and each record's scores come from only {counted(draws, 'answer')}. An attacker who "
+        "asks more often averages the noise away, and may find far more. Audit the model without its noise."
+    )
+    return warning("noisy_scores", message)
 
 
 def about_failed_comparisons(kinds: Iterable[str]) -> Iterator[Finding]:
@@ -113,10 +112,17 @@ def about_ties(roc: Roc, metrics: Mapping[str, Metric]) -> Iterator[Finding]:
             return
 
 
-def about_untrained(of_model: Iterable[Finding]) -> Iterator[Finding]:
-    """For a model that is near chance on its own members."""
-    if any(finding.code == "no_weights" for finding in of_model):
-        message = "The model seems untrained, and then has nothing to leak, so it meets no requirement. Give --weights."
+def about_untrained(accuracy: float, classes: int, of_model: Iterable[Finding] = ()) -> Iterator[Finding]:
+    """`accuracy` is on the members. With many classes, a model may be near chance and still have learnt something."""
+    lacks_weights = any(finding.code == "no_weights" for finding in of_model)
+    if any(about_accuracy(accuracy, classes)) and (lacks_weights or accuracy < 2 / classes):
+        advice = (
+            "Give --weights." if lacks_weights else "Check its input, and that each output has its own record's label."
+        )
+        message = (
+            f"The model gets only {accuracy:.1%} of its own members right. It seems untrained, and then has nothing to "
+            f"leak, so it meets no requirement. {advice}"
+        )
         yield warning("model_untrained", message)
 
 

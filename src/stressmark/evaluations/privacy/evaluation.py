@@ -1,6 +1,7 @@
 """The privacy audit of a model: an entry for each attack, all on one set of reference models."""
 
 from collections.abc import Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -28,10 +29,11 @@ from stressmark.evaluations.privacy.saved import SavedAudit
 from stressmark.evaluations.privacy.settings import PrivacySettings
 from stressmark.evaluations.privacy.signals import Flags, Signals
 from stressmark.evaluations.subject import Subject
+from stressmark.models.behaviour import REPEAT_TOLERANCE, scores_differ
 from stressmark.store.units import LEFT_OUT, UnitCache, UnitOutput
 
 VERSION = 2
-DRAWS = 10
+DRAWS, PROBED_MEMBERS = 10, 8
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,7 @@ class Privacy(Evaluation):
             Layout(self.records.audited, self.records.labels, trained, self.records.known),
             Defended.of(subject, (), DRAWS),
         )
+        self.is_noisy = subject.behaviour.random or self._wavers_on_members()
         self._attack_units = [self._units_of(chosen.attack) for chosen in self.attacks]
 
     @classmethod
@@ -131,12 +134,11 @@ class Privacy(Evaluation):
         }
         assert signals.target_logits is not None
         accuracy = (signals.target_logits.argmax(1) == signals.labels)[: records.audited][records.member].mean()
-        near_chance = list(about_accuracy(accuracy, subject.classes, "Accuracy on the members"))
         findings = [
             *about_batches(subject.behaviour),
-            *about_noise(subject.behaviour, DRAWS),
-            *near_chance,
-            *(about_untrained(subject.model.findings) if near_chance else ()),
+            *([about_noise(self.model.draws)] if self.is_noisy else []),
+            *about_accuracy(accuracy, subject.classes, "Accuracy on the members"),
+            *about_untrained(accuracy, subject.classes, subject.model.findings),
             *records.findings,
             *about_unused(self.settings, self.attacks),
         ]
@@ -155,6 +157,16 @@ class Privacy(Evaluation):
 
     def failure(self, finding: Finding) -> list[Figures]:
         return [failed(chosen, self.records.audited, finding, self._facts()) for chosen in self.attacks]
+
+    def _wavers_on_members(self) -> bool:
+        """A defence may add its noise only to confident answers, which the first samples need not get."""
+        subject, members = self.context.subject, self.records.parts[0].data
+        some = Block(members, list(range(min(PROBED_MEMBERS, len(members.rows)))))
+        with subject.in_use(), suppress(Exception):  # A record that the model fails on is counted when it is scored.
+            points, packing = some.load().packed(subject.device)
+            first, second = (subject.original.scores(points, packing) for _ in range(2))
+            return scores_differ(first, second, REPEAT_TOLERANCE)
+        return False
 
     def _facts(self) -> dict[str, Any]:
         subject, records = self.context.subject, self.records

@@ -11,6 +11,7 @@ from stressmark.core.results import Finding
 from stressmark.evaluations.base import Evaluation, Figures, Unit
 from stressmark.evaluations.privacy.choosing import Chosen, choose_attacks
 from stressmark.evaluations.privacy.controls import label_baseline
+from stressmark.evaluations.privacy.doubts import about_untrained
 from stressmark.evaluations.privacy.reducing import Reducing, Scored, attempt, claim_of, failed
 from stressmark.evaluations.privacy.score_files import read_saved_predictions, read_saved_scores
 from stressmark.evaluations.privacy.settings import PrivacySettings
@@ -68,7 +69,11 @@ class SavedAudit(Evaluation):
         blind = None if saved.labels is None else label_baseline(records["label"], records["member"], self.seed)
         scored = [Scored(chosen, attempt(chosen.attack, signals, self.seed)) for chosen in self.attacks if signals]
         scored += [] if saved.scores is None else [Scored(None, saved.scores)]
-        return Reducing(self.settings, self.seed, records, signals, blind, self._facts(), []).entries(scored)
+        findings: list[Finding] = []
+        if saved.logits is not None and saved.labels is not None:
+            right = (saved.logits.argmax(1) == saved.labels)[rows][records["member"]]
+            findings += about_untrained(right.mean(), saved.logits.shape[1])
+        return Reducing(self.settings, self.seed, records, signals, blind, self._facts(), findings).entries(scored)
 
     def failure(self, finding: Finding) -> list[Figures]:
         attacks: Sequence[Chosen | None] = self.attacks

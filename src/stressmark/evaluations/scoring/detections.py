@@ -12,6 +12,7 @@ from stressmark.data.detection.coco import read_coco
 from stressmark.data.detection.predictions import Reading, read_predictions
 from stressmark.evaluations.base import Figures
 from stressmark.evaluations.detecting import scenes_in
+from stressmark.evaluations.findings import about_threshold
 from stressmark.evaluations.scoring.misreadings import check_reading
 from stressmark.evaluations.scoring.settings import ScoreSettings
 from stressmark.store.boxes import BOXES, boxes_in
@@ -52,6 +53,7 @@ class SavedDetections:
         )
         metrics, details = detection_scores(as_columns(table), self.facts())
         findings = [*self.findings, *figures.about_rare_classes(true)]
+        findings += about_threshold(metrics["true_positive_rate"], self.settings.threshold)
         return Figures({}, "done", self.count, 0, metrics, findings, self.facts() | details, table)
 
     def undefined(self, reason: str) -> dict[str, Metric]:

@@ -63,9 +63,10 @@ def observe(detector: Detector, images: Sequence[Tensor]) -> Behaviour:
     if len(first) > 2 and np.abs(first.corners).max() <= 1.5 < min(image.shape[1:]) / 8:
         raise InputError("The detector's boxes seem to be shares of the image. Make it return corners in pixels.")
     is_random = not _alike(first, second)
-    differentiable = bool(ways_to_a_gradient(detector, images))
+    ways = ways_to_a_gradient(detector, images)
+    final_boxes_only = type(detector) is Detector and ways == [False] and not hasattr(detector.module, "candidates")
     batch_dependent, witness = _heeds_batch(detector, seen, is_random), () if is_random else _witness(detector, image)
-    return Behaviour(is_random, False, batch_dependent, differentiable, False, witness)
+    return Behaviour(is_random, False, batch_dependent, bool(ways), False, witness, final_boxes_only)
 
 
 def images_at_once(detector: Detector, image: Tensor) -> int:

@@ -6,7 +6,7 @@ from stressmark.core.plurals import agreeing, counted
 from stressmark.core.results import Finding, Metric, note
 from stressmark.evaluations.detecting import about_truth
 from stressmark.evaluations.evasion.detection.scenes import Goal
-from stressmark.evaluations.findings import about_detections, about_failures, doubt
+from stressmark.evaluations.findings import about_detections, about_failures, about_threshold, doubt
 from stressmark.store.tables import Columns
 from stressmark.tasks.detection.goal import AIMED_AT
 
@@ -17,6 +17,8 @@ def doubts(samples: Columns, metrics: Mapping[str, Metric], goal: Goal, eps: flo
     flatters = goal.kind in ("fabricate", "mislabel") or eps is None
     for blind in about_detections(metrics["adversarial_map_50" if eps is None else "clean_map_50"]):
         yield blind.model_copy(update={"level": "error"}) if flatters else blind
+    if eps is not None:
+        yield from about_threshold(metrics["clean_true_positive_rate"], goal.threshold)
     yield from about_truth(samples)
     if hidden := int((samples["patch_share"] == 0).sum()):
         total = len(samples["index"])

@@ -9,6 +9,7 @@ from stressmark.core.results import Finding, Level, note, warning
 from stressmark.evaluations.evasion.arms import Arm
 from stressmark.evaluations.findings import about_failures
 from stressmark.store.tables import Columns
+from stressmark.tasks.transcription.text import word_edits
 
 # A model that gets this share of clean words wrong is likely not given its audio as it expects.
 BROKEN_WER = 0.7
@@ -60,6 +61,11 @@ def doubts(samples: Columns, arm: Arm, *, targeted: bool, unbounded: bool) -> It
             "nothing. Use --against reference."
         )
         yield warning("outdone_by_baseline", message)
+    if targeted and arm.model.draws == 1 and _further_than_clean(samples):
+        message = (
+            "The attack's misses are further from the target than the clean clips, so the WER against it is too high."
+        )
+        yield warning("further_than_clean", message)
     if unbounded and arm.attacks and 2 * survivors.sum() > len(survivors):
         message = (
             f"{survivors.sum()} of {counted(len(survivors), 'clip')} stood with no budget, so the attack failed. "
@@ -72,6 +78,20 @@ def doubts(samples: Columns, arm: Arm, *, targeted: bool, unbounded: bool) -> It
         yield from _against_noise(samples, arm)
 
 
+def is_idle(samples: Columns, *, targeted: bool) -> bool:
+    """Say whether the attack reached no target, or did no more harm than noise."""
+    return (
+        not samples["success"].any()
+        if targeted
+        else bool(np.nansum(samples["edits_vs_clean"] - samples["noise_edits"]) <= 0)
+    )
+
+
+def _further_than_clean(samples: Columns) -> bool:
+    target, clean, edits = (samples[name][samples["evaluated"]] for name in ("target", "clean_text", "edits_vs_target"))
+    return bool(edits.sum() > sum(map(word_edits, target, clean)))
+
+
 def _about_transcripts(samples: Columns) -> Iterator[Finding]:
     heard = ~np.isnan(samples["clean_words"])
     compared = heard & ~np.isnan(samples["reference_words"])
@@ -81,7 +101,9 @@ def _about_transcripts(samples: Columns) -> Iterator[Finding]:
             "Most of the clean transcripts are wrong or empty. The likely causes are another rate (--sample-rate), a "
             "vocabulary in another order, another language, and weights that were not loaded (--weights)."
         )
-        yield warning("near_chance", message)
+        # Nothing can be spoilt in a transcript that is empty.
+        level: Level = "warning" if samples["clean_words"][heard].any() else "error"
+        yield Finding(level=level, code="near_chance", message=message)
     if 0 < (lacking := np.isnan(samples["reference_words"]).sum()) < len(heard):
         message = (
             f"{lacking} of {counted(len(heard), 'clip')} {agreeing(lacking, 'has', 'have')} no transcript, and "

@@ -29,7 +29,7 @@ from stressmark.evaluations.evasion.setup_doubts import (
 from stressmark.evaluations.evasion.speech.aims import Goal
 from stressmark.evaluations.evasion.speech.arms import arms_of, check_arm, completed, scene_of
 from stressmark.evaluations.evasion.speech.attacking import AttackClips
-from stressmark.evaluations.evasion.speech.doubts import doubts
+from stressmark.evaluations.evasion.speech.doubts import doubts, is_idle
 from stressmark.evaluations.evasion.speech.figures import metrics_of, no_metrics
 from stressmark.evaluations.evasion.speech.hearing import TranscribeClean
 from stressmark.evaluations.findings import status_of
@@ -37,7 +37,7 @@ from stressmark.store.tables import as_columns
 from stressmark.tasks.transcription.text import NORMALISATION
 from stressmark.transforms.defenses import label_of
 
-VERSION = 4
+VERSION = 5
 # A clip takes minutes on a CPU, so blocks are small, and an interruption loses little.
 CLIPS_IN_A_BLOCK = {"cpu": 8, "cuda": 32}
 
@@ -79,7 +79,7 @@ class SpeechEvasion(HandingEvasion):
             self.goal.targeted,
         )
         findings = [about_time(len(table))] if partial else []
-        findings += about_surrogate(arm, subject)
+        findings += about_surrogate(arm, subject, is_idle=is_idle(samples, targeted=targeted))
         findings += about_model(arm, subject, chosen=bool(settings.knowledge or settings.surrogate or settings.queries))
         findings += [
             *doubts(samples, arm, targeted=targeted, unbounded=eps is None),

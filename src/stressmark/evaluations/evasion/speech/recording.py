@@ -109,7 +109,8 @@ class Recorder:
         row |= {name: getattr(standing, name) for name in ("forward", "backward", "queries", "seconds", "attack")}
         row |= {"example": len(clip.found) - 1 if changed else NO_EXAMPLE, "goal_share": share, "success": share > 0.5}
         row |= {"zero_gradient": standing.blind and not standing.spoiled, "nan_gradient": standing.spoiled}
-        row["misled"] = standing.ahead is False and standing.guided and not (standing.spoiled or row["success"])
+        is_outdone = not standing.sloped if row["success"] else standing.ahead is False
+        row["misled"] = is_outdone and standing.guided and not standing.spoiled
         row["invalid_proposals"] = standing.invalid
         return texts
 

@@ -9,6 +9,8 @@ from stressmark.store.tables import Columns
 
 # A tracker with a clean figure under this follows next to nothing.
 ADRIFT = 0.1
+# A patch that raises the figure by more than this has helped the tracker.
+HELPED = 0.01
 
 
 def doubts(samples: Columns, metrics: Mapping[str, Metric]) -> Iterator[Finding]:
@@ -24,6 +26,13 @@ def doubts(samples: Columns, metrics: Mapping[str, Metric]) -> Iterator[Finding]
     if (clean := next(iter(metrics.values())).value) is not None and clean < ADRIFT:
         message = f"With no attack the tracker scores only {clean:.1%}. Check its weights, classes and truth."
         yield warning("near_chance", message)
+    name = "mean_iou" if "clean_mean_iou" in metrics else "hota"
+    if clean is not None and (attacked := metrics[f"adversarial_{name}"].value or 0) > clean + HELPED:
+        message = (
+            f"The tracker scores {attacked:.1%} with the patch, and {clean:.1%} without it, so the patch hides "
+            "something that misleads it more. Quote the clean figure, or move the patch."
+        )
+        yield warning("outdone_by_baseline", message)
     noticed, guided, ahead = (samples[name].astype(bool) & evaluated for name in ("noticed", "guided", "beat_control"))
     if unseen := int((evaluated & ~noticed).sum()):
         message = (
