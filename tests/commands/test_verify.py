@@ -66,6 +66,23 @@ def test_a_run_verifies_where_it_is_and_after_a_move(project, command, run):
     )
 
 
+@pytest.mark.parametrize("norm", ["l2", "linf"])
+@pytest.mark.parametrize("noise", [0, 0.05])
+@pytest.mark.parametrize(("row", "radius"), [(None, None), (1, 0.3), (3, 0.01)])
+def test_a_certified_radius_must_follow_from_the_models_votes(tmp_path, row, radius, noise, norm):
+    model = Wrapped(lambda x: x + noise * torch.randn_like(x)) if noise else torch.nn.Identity()
+    run = attack_points(model, attack="fgsm", norm=norm, eps=0.02, certify=0.25, certify_draws=4000, out=tmp_path / "r")
+    if radius:
+        table = pq.read_table(file := run.folder / run.evaluation().table)
+        radii = [radius if at == row else one for at, one in enumerate(table["certified_radius"].to_pylist())]
+        pq.write_table(table.drop_columns("certified_radius").append_column("certified_radius", [radii]), file)
+        forge(run.folder)
+    found = stressmark.verify(run.folder, model=model)
+    assert sum("votes do not give its certified radius" in fault for fault in found.altered) == bool(radius)
+    count = 4 if row == 3 else 3
+    assert any(f"counted again for {count} of {count} certificates" in line for line in found.coverage)
+
+
 def test_code_runs_only_if_it_is_named_or_confirmed(project, command):
     (project / "stage.py").write_text("import pathlib\npathlib.Path('ran').touch()\ndef keep(x):\n    return x\n")
     (project / "net.py").write_text(MODEL + "import pathlib\npathlib.Path('loaded').touch()\n")

@@ -171,12 +171,6 @@ def test_certificates_lie_just_below_the_true_distances(norm, eps):
     assert "smoothed model" in findings(run)["smoothed_model"].message
 
 
-@pytest.mark.parametrize("certify", [0.25, None])
-def test_verify_says_that_it_leaves_certificates_unchecked(certify):
-    found = stressmark.verify(attack_points(norm="l2", eps=0.1, certify=certify), model=torch.nn.Identity())
-    assert any("certified" in line for line in found.coverage) == bool(certify)
-
-
 def test_without_a_budget_there_is_no_certified_accuracy():
     settings = {"norm": "l2", "eps": None, "curve": True, "certify": 0.25}
     run = attack_points(**settings)

@@ -4,6 +4,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from stressmark.evaluations.corruption.detection import figures_of as corrupted_
 from stressmark.evaluations.corruption.rescoring import Rescoring
 from stressmark.evaluations.detecting import Looking
 from stressmark.evaluations.evasion.detection.rejudging import Redetecting
+from stressmark.evaluations.evasion.recertifying import Recertifying
 from stressmark.evaluations.evasion.rejudging import Rejudging, altered_figures
 from stressmark.evaluations.evasion.revisiting import Revisiting
 from stressmark.evaluations.evasion.speech.hearing import Scoring
@@ -136,8 +138,6 @@ def verify(
         )
     if any(entry.kind == "evasion" for entry in entries):
         found.coverage.append("No attack ran, so a survivor is not shown to be robust.")
-    if any("smoothed_accuracy" in entry.metrics for entry in entries):
-        found.coverage.append("The certified radii were not made again: run the plan for that.")
     if opened.results.training:
         found.coverage.append("The training was not repeated.")
     found.coverage.append("report.html is not checked: write it again with `stressmark report`.")
@@ -220,7 +220,7 @@ def _verify_evasion(
     truth: Mapping[int, NDArray[Any]],
     found: Verification,
 ) -> None:
-    first, judges = entries[0], []
+    first, judges, made_again = entries[0], [], 0
     if (some := _evaluated_inputs(folder, first, tables, 3)) and recorded:
         subject, engine = recorded.engine(first, [*some.values()], tuple(truth[row] for row in some if truth))
         judges = [Rejudging(entry, samples, engine, truth) for entry, samples in zip(entries, tables, strict=True)]
@@ -229,6 +229,14 @@ def _verify_evasion(
             while batch := list(itertools.islice(examples, 1 if "frame_rate" in first.data else SAMPLES_AT_ONCE)):
                 for judge in judges:
                     judge.take(batch, subject.device)
+            if "certified_radius" in tables[0]:
+                certificates = Recertifying(first, tables, engine, recorded.results.provenance["seed"])
+                certificates.take(partial(folder.read_examples, first), subject.device)
+                found.altered += (f"{title(first)}: {fault}" for fault in certificates.altered)
+                made_again = certificates.checked
+    if "certified_radius" in tables[0]:
+        count = counted((tables[0]["certified_radius"] >= 0).sum(), "certificate")
+        found.coverage.append(f"{title(first)}: the votes were counted again for {made_again:,} of {count}.")
     for entry, samples, judge in itertools.zip_longest(entries, tables, judges):
         faults = [*altered_figures(entry, samples), *(judge.altered if judge else ())]
         found.altered += (f"{title(entry)}: {fault}" for fault in faults)

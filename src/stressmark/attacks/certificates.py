@@ -31,6 +31,13 @@ def certify(
     return certified_radius(hits, draws, sigma), CHOOSING_DRAWS + draws
 
 
+def count_again(
+    model: Engine, sample: Tensor, label: int, sigma: float, draws: int, stream: np.random.Generator
+) -> int:
+    """Return the votes for `label` on the noise that `certify` counts them on, whichever class it chose."""
+    return int((_votes(model, sample, sigma, CHOOSING_DRAWS + draws, stream)[CHOOSING_DRAWS:] == label).sum())
+
+
 def certified_radius(hits: int, draws: int, sigma: float) -> float:
     share = float(least_share(hits, draws, RISK))
     return sigma * float(special.ndtri(share)) if share > 0.5 else NOT_CERTIFIED
