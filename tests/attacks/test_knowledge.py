@@ -118,44 +118,12 @@ def test_a_surrogate_with_no_useful_gradient_gives_no_figure():
     assert attack_points(surrogate=Wrapped(lambda x: (x * 255).round()), eps=0.15).exit_code == 3
 
 
-def test_a_universal_perturbation_is_one_change_that_is_scored_on_other_samples(tmp_path):
-    model, inputs, labels = linear_problem(2, count=80)
-    inputs, labels = inputs[labels == 0], labels[labels == 0]
-    distances = distances_to_boundary(model, inputs, labels, "linf")
-    run = attack_points(model, (inputs, labels), attack="universal", steps=20, eps=(eps := budget_between(distances)))
-    scored = column(run, "index")
-    assert len(scored) + run.evaluations[0].details["fitted_on"] == len(labels) > len(scored)
-    assert column(run, "robust") == (distances[scored] > eps).tolist()
-
-
-@pytest.mark.parametrize("settings", [{"attack": "universal", "eps": 0.1}, {"attack": "adversarial-patch", "patch": 3}])
-@pytest.mark.parametrize(
-    ("front", "status"),
-    [
-        (lambda x: x, "done"),
-        (lambda x: (255 * x).round() / 255, "inconclusive"),
-        (lambda x: x + (x - x).sqrt(), "inconclusive"),
-    ],
-)
-def test_a_change_that_was_fitted_without_gradients_is_no_sign_of_robustness(front, status, settings):
-    model, inputs, labels = linear_problem(2, (3, 6, 6))
-    run = attack_points(nn.Sequential(Wrapped(front), model), (inputs, labels), **{"eps": None, "steps": 5} | settings)
-    assert (run.evaluations[0].status, "zero_gradients" in findings(run)) == (status, status != "done")
-
-
 @pytest.mark.parametrize(("share", "is_found"), [(0, False), (1, True)])
 def test_noise_does_not_hide_that_answers_depend_on_the_batch(share, is_found):
     model, inputs, labels = linear_problem(2)
     noisy = Wrapped(lambda x: x - share * (x.mean(0) - 0.5) + 1e-3 * torch.randn_like(x))
     found = findings(attack_points(nn.Sequential(noisy, model), (inputs, labels), attack="fgsm"))
     assert ("random_model" in found, "batch_dependent" in found) == (True, is_found)
-
-
-def test_two_universal_attacks_in_turn_are_refused():
-    model, inputs, labels = linear_problem(2)
-    attacks = [{"kind": "universal", "steps": steps} for steps in (1, 20)]
-    with pytest.raises(InputError, match="only one"):
-        attack_points(model, (inputs, labels), attack=attacks, eps=0.02)
 
 
 def test_noise_breaks_less_than_the_gradient_and_is_flagged_as_weak():

@@ -2,6 +2,7 @@
 
 from typing import Annotated, ClassVar
 
+import numpy as np
 import torch
 from pydantic import BeforeValidator, Field
 from torch import Tensor
@@ -12,12 +13,12 @@ from stressmark.attacks.optimisers.rules import State, adam_step, cosine_decay
 from stressmark.attacks.search import Search
 from stressmark.attacks.threats.ball import Ball, unit_length
 from stressmark.attacks.threats.regions import Window, window_of
-from stressmark.attacks.universal import Universal
+from stressmark.attacks.universal import Universal, batches, weighted_gradients
 from stressmark.core.plurals import counted
 from stressmark.core.registry import ATTACKS
 from stressmark.core.results import Finding
-from stressmark.core.seeds import stream
 from stressmark.core.settings import Count, NonNegative, Positive, Whole, as_items
+from stressmark.tasks.classification.goal import Goal
 
 
 class ForDetectors(Attack, frozen=True):
@@ -92,31 +93,37 @@ class AdversarialPatch(Universal, frozen=True):
     def rate(self, step: int, width: float) -> float:
         return cosine_decay(step, self.steps, self.step_size or width / 5)
 
-    def fit(self, search: Search) -> Tensor:
-        threat, draws = search.threat, stream(search.seed, "universal")
-        windows, state = _windows(threat), State()
-        floor, ceiling = (_cut(threat, end[:1], windows[:1])[0] for end in (threat.lower, threat.upper))
-        floor, ceiling = floor.amin((1, 2), keepdim=True), ceiling.amax((1, 2), keepdim=True)
-        patch = ((floor + ceiling) / 2).expand_as(_cut(threat, threat.clean[:1], windows[:1])[0])
-        for step, rows in self._batches(search, draws):
+    def start(self, threat: Ball) -> Tensor:
+        floor, ceiling = _limits(threat)
+        return ((floor + ceiling) / 2).flatten()
+
+    def climb(self, search: Search, goal: Goal, start: Tensor, steps: int, draws: np.random.Generator) -> Tensor:
+        threat, state = search.threat, State()
+        windows, (floor, ceiling) = _windows(threat), _limits(threat)
+        patch = start.view_as(floor)
+        for step, rows in batches(search, steps, draws):
             # Each image takes another's place, so that the patch does not learn the pairs.
             places = torch.from_numpy(draws.integers(len(windows), size=len(rows))).to(rows)
             chosen = [windows[at] for at in places.tolist()]
             assert threat.free is not None
             points = torch.where(threat.free[places], _pasted(threat.take(rows), patch, chosen), threat.clean[rows])
-            gradient = _cut(threat, self._gradients(search, rows, points) * threat.free[places], chosen).sum(0)
+            gradients = weighted_gradients(search, goal, rows, points) * threat.free[places]
+            gradient = _cut(threat, gradients, chosen).sum(0)
             move = adam_step(unit_length(gradient.view(1, -1)).view_as(patch), state, step + 1)
-            patch = (patch + self.rate(step, threat.domain.width) * move).clamp(floor, ceiling)
+            patch = (patch + self.rate(step * self.steps // steps, threat.domain.width) * move).clamp(floor, ceiling)
         return patch.flatten()
 
-    def run(self, search: Search) -> None:
-        assert search.fitted is not None
-        threat = search.threat.take(samples := search.standing())
-        patch = search.fitted.view_as(_cut(threat, threat.clean[:1], _windows(threat)[:1])[0])
-        search.propose(samples, threat.shown(threat.project(_pasted(threat, patch, _windows(threat)))))
+    def applied(self, threat: Ball, fitted: Tensor) -> Tensor:
+        return threat.project(_pasted(threat, fitted.view_as(_limits(threat)[0]), _windows(threat)))
 
     def effort(self, scene: Scene) -> str:
-        return f"One patch, fitted in {counted(self.steps, 'step')} of Adam on other samples."
+        return f"One patch, fitted in {counted(self.steps, 'step')} of Adam on other samples{self.trials(scene)}."
+
+
+def _limits(threat: Ball) -> tuple[Tensor, Tensor]:
+    """Return each channel's least and greatest value, in the shape of the patch."""
+    lower, upper = (_cut(threat, end[:1], _windows(threat.take(slice(1))))[0] for end in (threat.lower, threat.upper))
+    return lower.amin((1, 2), keepdim=True).expand_as(lower), upper.amax((1, 2), keepdim=True).expand_as(upper)
 
 
 def _windows(threat: Ball) -> list[Window]:

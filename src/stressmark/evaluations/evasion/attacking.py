@@ -65,8 +65,8 @@ class FitUniversal(_OnBlock):
     """Its table has a row for each budget, and its notes have that budget's signals."""
 
     def run(self, subject: Subject, inputs: Inputs, needed: Sequence[UnitOutput]) -> UnitOutput:
-        attack, changes, passes = next(one for one in self.arm.attacks if isinstance(one, Universal)), [], 0
-        signals = []
+        attack, changes = next(one for one in self.arm.attacks if isinstance(one, Universal)), []
+        signals, forward, backward = [], 0, 0
         with subject.beside(self.arm.surrogate) as attacked:
             blank, surrogate = self.begin(subject, inputs, needed[0], self.engine(attacked))
             for eps in self.threat.budgets:
@@ -75,12 +75,14 @@ class FitUniversal(_OnBlock):
                     search.on_surrogate(surrogate) if surrogate and search.access.knowledge == "transfer" else search
                 )
                 changes.append(attack.fit(search).cpu().numpy())
-                passes += int(search.ledger.backward.sum())
-                signals.append(
-                    {"fitted": int(search.ledger.probed.sum()), "fitted_blindly": int(search.ledger.blind.sum())}
-                )
+                ledger = search.ledger
+                forward, backward = forward + int(ledger.forward.sum()), backward + int(ledger.backward.sum())
+                ledger.signals.update(fitted=int(ledger.probed.sum()), fitted_blindly=int(ledger.blind.sum()))
+                signals.append(dict(ledger.signals))
         notes = {"partial": (late := blank.access.late), "signals": signals}
-        return UnitOutput(pa.table({"change": changes}), notes, Cost(forward=passes, backward=passes), whole=not late)
+        return UnitOutput(
+            pa.table({"change": changes}), notes, Cost(forward=forward, backward=backward), whole=not late
+        )
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from stressmark.core.plurals import agreeing, counted
 from stressmark.core.results import Finding, Level, note, warning
 from stressmark.evaluations.evasion.arms import Arm
-from stressmark.evaluations.findings import about_accuracy, about_failures, doubt
+from stressmark.evaluations.findings import DOUBTFUL_SHARE, about_accuracy, about_failures, doubt
 from stressmark.store.tables import Columns
 
 # Survivors that no attack could really work on may make up this share of the samples before the figure is void.
@@ -109,6 +109,13 @@ class Doubts:
                 "it, or attack a --surrogate."
             )
             yield doubt("zero_gradients", message, 0 if self.arm.thorough else blind / self.signals["fitted"])
+        wrong, tried = self.signals["wrong_slopes"], self.signals["slopes"]
+        if wrong > DOUBTFUL_SHARE * tried:
+            message = (
+                f"On {wrong} of {counted(tried, 'sample')}, a step against the gradient did more harm than one along "
+                "it, so the one change was fitted on gradients that mislead. Use auto, or attack a --surrogate."
+            )
+            yield doubt("wrong_slope", message, 0 if self.arm.thorough else wrong / tried)
 
     def _rivals(self) -> Iterator[Finding]:
         signals = self.signals
