@@ -121,7 +121,7 @@ def test_output_key_picks_among_several_tensors(load, scores):
         (lambda x: None, {}, "holds no tensor"),
         (lambda x: x * torch.nan, {}, "NaN for every sample"),
         (lambda x: x - 1, {"outputs": "probabilities"}, "Set it to logits"),
-        (nn.Linear(3, 2), {}, r"failed on samples of the shape \(2,\)"),
+        (nn.Linear(3, 2), {}, r"failed on samples of the shape \(2,\).*pad or cut the clips"),
         (nn.Identity(), {"mean": "1,2,3"}, "mean has 3 values, but the data has 2"),
         (nn.Identity(), {"class_names": ["a", "b", "c"]}, "lists 3 classes, but the model has 2"),
     ],

@@ -13,6 +13,7 @@ from stressmark.core.results import Finding, note
 from stressmark.core.seeds import seeded_globals
 from stressmark.models.calibration import Reading, decide, explain
 from stressmark.models.foreign.adapter import Adapter
+from stressmark.models.foreign.layout import size_advice
 from stressmark.models.function import Function
 from stressmark.models.lending import lend
 from stressmark.models.outputs import from_labels, to_scores, unwrap, width_of
@@ -34,8 +35,8 @@ def on_trial(batch: Tensor) -> Iterator[None]:
         # An exported graph, or a function of NumPy arrays, may be bound to the CPU.
         on_gpu = " If it runs only on a CPU, give --device cpu." if batch.is_cuda else ""
         raise InputError(
-            f"The model failed on {samples} with {describe(error)}. Check that the data has the channels and size "
-            f"that the model was built for, and that the model takes one tensor with any number of samples.{on_gpu}"
+            f"The model failed on {samples} with {describe(error)}. {size_advice(batch.shape[1:])} "
+            f"The model must take one tensor with any number of samples.{on_gpu}"
         ) from error
 
 

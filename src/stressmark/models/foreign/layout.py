@@ -10,6 +10,15 @@ from stressmark.core.errors import InputError
 from stressmark.core.results import Finding, note, warning
 
 
+def size_advice(sample: tuple[int, ...]) -> str:
+    if len(sample) > 1:
+        return "Check that the data has the channels and size that the model was built for."
+    return (
+        "Check that the data has the size that the model was built for. If that is a clip of one length, pad or cut "
+        "the clips to it, in their files or in a module around the model."
+    )
+
+
 @dataclass(frozen=True)
 class Layout:
     """`declared` is the shape of one sample, with None for a free size, or None if the model does not say.
@@ -46,7 +55,7 @@ class Layout:
         raise InputError(
             f"The model takes samples of the shape ({shown}), but the data's have the shape {sample}"
             f"{', channels first' if len(sample) == 3 else ''}. No order of the axes makes them fit. "
-            "Give data with the size and channels that the model was built for."
+            f"{size_advice(sample)}"
         )
 
     def _fitting(self, sample: tuple[int, ...]) -> Iterator[tuple[bool, tuple[int, ...]]]:
