@@ -79,3 +79,11 @@ def test_a_change_that_was_fitted_on_a_false_gradient_is_no_sign_of_robustness(s
     front = Wrapped(lambda x: x.detach() + (stand_in(x) - stand_in(x).detach())) if stand_in else nn.Identity()
     run = attack_points(nn.Sequential(front, model), (inputs, labels), **settings, steps=5)
     assert (run.exit_code, "wrong_slope" in findings(run)) == ((3, True) if stand_in else (0, False))
+
+
+def test_noise_from_the_models_own_generator_is_no_wrong_slope():
+    model, inputs, labels = linear_problem(5, (3, 6, 6), count=128)
+    generator = torch.Generator().manual_seed(0)
+    noisy = Wrapped(lambda x: x + 0.05 * torch.randn(x.shape, generator=generator))
+    run = attack_points(nn.Sequential(noisy, model), (inputs, labels), attack="universal", eps=1e-5, steps=5)
+    assert ("random_model" in findings(run), "wrong_slope" in findings(run)) == (True, False)

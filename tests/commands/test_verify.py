@@ -83,6 +83,15 @@ def test_a_certified_radius_must_follow_from_the_models_votes(tmp_path, row, rad
     assert any(f"counted again for {count} of {count} certificates" in line for line in found.coverage)
 
 
+def test_the_certificates_of_unlabelled_samples_on_a_random_model_verify():
+    # The mean scores favour one class, and most draws the other.
+    model = Wrapped(lambda x: x + torch.tensor([100.0, 0.0]) * (torch.rand(len(x), 1) < 0.3) - torch.tensor([9.0, 0]))
+    points = np.tile(POINTS, (16, 1))
+    run = attack_points(model, points, attack="fgsm", norm="l2", eps=0.02, certify=0.25, draws=2)
+    found = stressmark.verify(run, model=model)
+    assert (max(run.samples()["certified_radius"].to_pylist()) > 0, found.altered) == (True, [])
+
+
 def test_code_runs_only_if_it_is_named_or_confirmed(project, command):
     (project / "stage.py").write_text("import pathlib\npathlib.Path('ran').touch()\ndef keep(x):\n    return x\n")
     (project / "net.py").write_text(MODEL + "import pathlib\npathlib.Path('loaded').touch()\n")

@@ -31,11 +31,10 @@ def certify(
     return certified_radius(hits, draws, sigma), CHOOSING_DRAWS + draws
 
 
-def count_again(
-    model: Engine, sample: Tensor, label: int, sigma: float, draws: int, stream: np.random.Generator
-) -> int:
-    """Return the votes for `label` on the noise that `certify` counts them on, whichever class it chose."""
-    return int((_votes(model, sample, sigma, CHOOSING_DRAWS + draws, stream)[CHOOSING_DRAWS:] == label).sum())
+def votes_again(model: Engine, sample: Tensor, sigma: float, draws: int, stream: np.random.Generator) -> Tensor:
+    """Return the votes that `certify` counts, on the same noise and in the same batches."""
+    _votes(model, sample, sigma, CHOOSING_DRAWS, stream)
+    return _votes(model, sample, sigma, draws, stream)
 
 
 def certified_radius(hits: int, draws: int, sigma: float) -> float:

@@ -26,7 +26,7 @@ from stressmark.tasks.classification.objectives import Objective, cross_entropy,
 
 FITTED_AT_ONCE, RANKED_ON = 64, 256
 MEMORY = 0.7
-AIMS = 9
+AIMS = 10
 # A trial takes a tenth of the steps.
 TRIAL_DIVISOR = 10
 # The slope is probed within this share of the widest budget, since a long step does harm in either direction.
@@ -136,8 +136,9 @@ def _aims(search: Search) -> list[Goal]:
     if search.goal.target is not None:
         return []
     rivals = search.goal.take(samples := search.standing()).rivals(search.clean_scores[samples], AIMS)
-    classes, counts = rivals.unique(return_counts=True)
-    likeliest = classes[counts.argsort(descending=True, stable=True)[:AIMS]]
+    classes, places = rivals.cpu().unique(return_inverse=True)
+    votes = places.flatten().bincount((1 / torch.arange(1, rivals.shape[1] + 1)).repeat(len(rivals)))
+    likeliest = classes[votes.argsort(descending=True, stable=True)[:AIMS]]
     return [Goal(search.goal.labels, aim) for aim in likeliest.tolist()]
 
 
@@ -149,14 +150,17 @@ def _check_slope(search: Search) -> None:
         gradients = _gradients(search, objective, rows, threat.clean)[1]
     length = min(threat.eps, PROBING_SHARE * threat.widest(threat.clean.shape[1], threat.domain.width))
     step = length * threat.steepest(_within(threat, gradients))
-    along, against = (_leads(search, rows, threat.project(threat.clean + sign * step)) for sign in (1, -1))
-    search.ledger.signals.update(slopes=len(rows), wrong_slopes=int((against > along).sum()))
+    along, again, against = (_leads(search, rows, threat.project(threat.clean + sign * step)) for sign in (1, 1, -1))
+    # A generator of the model's own cannot be made to repeat.
+    noise = (along - again).nan_to_num(0.0, 0.0, 0.0).square().mean().sqrt()
+    search.ledger.signals.update(slopes=len(rows), wrong_slopes=int((against > along + 2 * noise).sum()))
 
 
 def _leads(search: Search, rows: Tensor, points: Tensor) -> Tensor:
-    search.ledger.forward[rows] += 1
+    search.ledger.forward[rows] += search.draws
+    goal, packing = search.goal.take(rows), search.threat.packing.take(rows)
     with seeded_globals(search.seed, "paired draws"):
-        return search.goal.take(rows).lead(search.model.scores(points, search.threat.packing.take(rows)))
+        return torch.stack([goal.lead(search.model.scores(points, packing)) for _ in range(search.draws)]).mean(0)
 
 
 def _within(threat: Ball, gradients: Tensor) -> Tensor:

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
 
-from stressmark.attacks.certificates import certified_radius, count_again, in_norm
+from stressmark.attacks.certificates import certified_radius, in_norm, votes_again
 from stressmark.core.results import Entry
 from stressmark.core.seeds import stream
 from stressmark.models.prepared.engine import Engine
@@ -44,19 +45,21 @@ class Recertifying:
         stored = radii.keys() & {one.index for one in examples()}
         # Not by the run's seed, or whoever altered the run would know which to leave alone.
         chosen = set(np.random.default_rng().permutation(sorted(stored))[:MOST_CHECKED].tolist())
-        labels = table["label" if self.entry.data["labelled"] else "clean_prediction"]
         places = {row: place for place, row in enumerate(table["index"].tolist())}
         for example in (one for one in examples() if one.index in chosen and one.index in places):
             self.checked, place = self.checked + 1, places[example.index]
-            if radii[example.index] > self._largest(example, int(labels[place]), device):
+            if radii[example.index] > self._largest(example, table["label"][place], device):
                 self.altered.append(f"sample {table['id'][place]}: the model's votes do not give its certified radius")
 
-    def _largest(self, example: Example, label: int, device: torch.device) -> float:
+    def _largest(self, example: Example, label: Any, device: torch.device) -> float:
         settings, threat = self.entry.settings, self.entry.details["threat"]
         sigma, draws = settings["certify"], settings["certify_draws"]
         sample, noise = torch.tensor(example.clean, device=device), stream(self.seed, "certify", example.index)
         # A random model's own noise is not the run's, so two counts differ by up to sqrt(draws / 2) as a rule.
         slack = 4 * math.sqrt(draws) if threat["random"] else TIED_SHARE * draws
-        hits = min(count_again(self.model, sample, label, sigma, draws, noise) + math.ceil(slack), draws)
+        votes = votes_again(self.model, sample, sigma, draws, noise)
+        # Without labels the run certified an answer of the model's, which for a random one is not the recorded one.
+        claimed = int(label if self.entry.data["labelled"] else votes.mode().values)
+        hits = min(int((votes == claimed).sum()) + math.ceil(slack), draws)
         radius = certified_radius(hits, draws, sigma) * (1 + 1e-9)
         return in_norm(radius, threat["norm"], sample.numel(), threat["high"] - threat["low"])

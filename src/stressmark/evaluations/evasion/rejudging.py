@@ -168,6 +168,9 @@ class Rejudging:
             )
             stored = self.samples[share][rows]
             differs, near = torch.tensor((fresh > 0.5) != (stored > 0.5)), torch.tensor(alike_by_chance(fresh, stored))
+            if not self.entry.data["labelled"]:
+                # The shares are then those of an answer that most draws did not give, and which is not recorded.
+                near |= torch.tensor(np.maximum(stored, self.samples["clean_share"][rows]) <= 0.5)
         else:
             scores = self.model.scores(points, ball.packing)
             differs, near = unlike_answers(scores, self._column(answer, rows, points))
