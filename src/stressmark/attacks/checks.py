@@ -14,7 +14,7 @@ from stressmark.attacks.queries.moves import NoiseMoves, moves_for
 from stressmark.attacks.queries.walking import Walk
 from stressmark.attacks.search import Search
 from stressmark.attacks.threats.balls import Linf
-from stressmark.core.seeds import seeded_globals, stream
+from stressmark.core.seeds import stream
 from stressmark.tasks.classification.goal import Goal
 from stressmark.tasks.classification.objectives import cross_entropy
 
@@ -135,12 +135,8 @@ def compete(search: Search, samples: Tensor, *, resume: bool) -> Rivalry:
 
 
 def _paired_leads(search: Search, samples: Tensor, points: Tensor, draws: int) -> Tensor:
-    """Return each sample's mean lead, over draws that are the same in every call."""
-    threat, goal = search.threat.take(samples), search.goal.take(samples)
-    search.ledger.forward[samples] += draws
-    with seeded_globals(search.seed, "paired draws"):
-        leads = [goal.lead(search.judged_model.scores(threat.shown(points), threat.packing)) for _ in range(draws)]
-    return torch.stack(leads).nan_to_num(0.0, 0.0, 0.0).mean(0)
+    shown = search.threat.take(samples).shown(points)
+    return search.paired_leads(search.judged_model, samples, shown, draws).nan_to_num(0.0, 0.0, 0.0).mean(0)
 
 
 def _unbounded(search: Search) -> tuple[Search, Tensor]:

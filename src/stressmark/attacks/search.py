@@ -20,7 +20,7 @@ from stressmark.attacks.ledger import Keep, Ledger
 from stressmark.attacks.threats.ball import Ball
 from stressmark.core.packing import Packing
 from stressmark.core.scores import scale_of
-from stressmark.core.seeds import stream
+from stressmark.core.seeds import seeded_globals, stream
 from stressmark.models.prepared.engine import Engine
 from stressmark.tasks.classification.goal import Goal
 
@@ -237,6 +237,13 @@ class Search:
         if self.access.knowledge in ("gradients", "transfer"):
             return self._model.original.forward(points, packing)
         return self._disclosed(self._model.original.scores(points.detach(), packing))
+
+    def paired_leads(self, model: Engine, samples: Tensor, points: Tensor, draws: int) -> Tensor:
+        """Return (draws, N) leads, on draws that are the same in every call."""
+        goal, packing = self.goal.take(samples), self.threat.packing.take(samples)
+        self.ledger.forward[samples] += draws
+        with seeded_globals(self.seed, "paired draws"):
+            return torch.stack([goal.lead(model.scores(points, packing)) for _ in range(draws)])
 
     def verdict_on(self, samples: Tensor, points: Tensor) -> Verdict:
         self.ledger.forward[samples] += self.draws

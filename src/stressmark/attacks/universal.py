@@ -157,10 +157,7 @@ def _check_slope(search: Search) -> None:
 
 
 def _leads(search: Search, rows: Tensor, points: Tensor) -> Tensor:
-    search.ledger.forward[rows] += search.draws
-    goal, packing = search.goal.take(rows), search.threat.packing.take(rows)
-    with seeded_globals(search.seed, "paired draws"):
-        return torch.stack([goal.lead(search.model.scores(points, packing)) for _ in range(search.draws)]).mean(0)
+    return search.paired_leads(search.model, rows, points, search.draws).mean(0)
 
 
 def _within(threat: Ball, gradients: Tensor) -> Tensor:
